@@ -1,0 +1,1 @@
+"""Where bytes come from: files, servers, object stores, archives and the cache."""

@@ -1,0 +1,221 @@
+"""HTTP and HTTPS, on urllib3: blocking sockets work the same in threads, notebooks and forked workers."""
+
+import html
+import os
+import re
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
+from urllib.request import getproxies, proxy_bypass
+from weakref import WeakSet
+
+import urllib3
+from urllib3 import exceptions
+
+from checkpoint_hub.model.errors import AccessDeniedError, CheckpointNotFoundError, OptionError, StorageError
+from checkpoint_hub.model.text import printable, some
+from checkpoint_hub.storage.access import Access
+from checkpoint_hub.storage.blob import HEAD, REMOTE, Blob
+from checkpoint_hub.storage.cache import cached, remembered
+from checkpoint_hub.storage.folder import Folder
+from checkpoint_hub.storage.remote import DEFAULT_TIMEOUT, Interrupted, RemoteBlob, Reply
+from checkpoint_hub.storage.urls import redacted
+
+_OPTIONS = {"headers", "auth", "proxy", "ssl", "timeout", "retries", "client_kwargs", "token", "endpoint"}
+_MOST_REDIRECTS = 10
+
+
+def _failure(error: Exception, name: str) -> Exception:
+    """urllib3's messages hold the URL with its signature, so none of their text is passed on."""
+    if isinstance(error, exceptions.NameResolutionError):
+        return StorageError(f"The host of {name} cannot be found. Check the URL and the network.")
+    if isinstance(error, exceptions.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return StorageError(f"The certificate of {name} is not trusted. Set SSL_CERT_FILE to its authority's.")
+    if isinstance(error, exceptions.NewConnectionError | exceptions.ProxyError):
+        return Interrupted("the server or proxy cannot be reached", cost=2)
+    if isinstance(error, exceptions.TimeoutError):
+        return Interrupted("the connection timed out", cost=2)
+    if isinstance(error, ValueError):
+        return OptionError(
+            f"{name}, a header for it, or a redirect from it is not valid. Check the URL and storage_options."
+        )
+    return Interrupted("the connection broke")
+
+
+class _Reply:
+    def __init__(self, response: urllib3.BaseHTTPResponse, name: str) -> None:
+        self._response, self._name = response, name
+        self.status = response.status
+        self.headers: Mapping[str, str] = response.headers
+
+    def readinto(self, buffer: memoryview) -> int:
+        try:
+            data = self._response.read(len(buffer), decode_content=False)
+        except (exceptions.HTTPError, OSError) as error:
+            failure = _failure(error, self._name)
+        else:
+            buffer[: len(data)] = data
+            return len(data)
+        raise failure
+
+    def close(self) -> None:
+        # A short remainder is cheaper to read than a new connection is to make.
+        if self._response.length_remaining is not None and self._response.length_remaining <= HEAD // 16:
+            self._response.drain_conn()
+        self._response.close()
+        self._response.release_conn()
+
+    def abort(self) -> None:
+        """Wake a thread that is waiting for this reply's body."""
+        with suppress(Exception):
+            self._response.shutdown()
+
+
+def _origin(url: SplitResult) -> tuple[str, str]:
+    return url.scheme, url.netloc.rpartition("@")[2].lower()
+
+
+def _basic(url: SplitResult) -> str | None:
+    return f"{unquote(url.username)}:{unquote(url.password or '')}" if url.username else None
+
+
+class HttpClient:
+    """The connections of one open checkpoint."""
+
+    def __init__(self, access: Access, headers: Mapping[str, str] | None = None) -> None:
+        # fsspec users pass some of these inside client_kwargs.
+        options = {**access.options.get("client_kwargs", {}), **access.options}
+        if unknown := sorted(options.keys() - _OPTIONS - {"trust_env"}):
+            raise OptionError(f"HTTP has no storage option {some(unknown)}. It takes {some(sorted(_OPTIONS), 20)}.")
+        self.access, self._options = access, options
+        self._headers = urllib3.HTTPHeaderDict(headers)
+        if auth := options.get("auth"):
+            self._headers.update(urllib3.make_headers(basic_auth=f"{auth[0]}:{auth[1]}"))
+        if isinstance(token := options.get("token"), str):
+            self._headers["Authorization"] = f"Bearer {token}"
+        self._headers.update(options.get("headers") or {})
+        self._pid, self._lock = os.getpid(), threading.Lock()
+        self._pools: dict[tuple[str, str], urllib3.PoolManager] = {}
+        self._replies: WeakSet[_Reply] = WeakSet()
+        access.on_close(self._close)
+
+    def _manager(self, url: SplitResult) -> urllib3.PoolManager:
+        if self._pid != os.getpid():  # The parent's sockets are still the parent's.
+            self._pid, self._lock, self._pools, self._replies = os.getpid(), threading.Lock(), {}, WeakSet()
+        with self._lock:
+            if _origin(url) not in self._pools:
+                self._pools[_origin(url)] = self._new_manager(url)
+            return self._pools[_origin(url)]
+
+    def _new_manager(self, url: SplitResult) -> urllib3.PoolManager:
+        settings: dict[str, Any] = {"maxsize": REMOTE.streams, "timeout": self._options.get("timeout", DEFAULT_TIMEOUT)}
+        if self._options.get("ssl") is False:
+            settings["cert_reqs"] = "CERT_NONE"
+        elif url.scheme == "https":
+            import ssl
+
+            # One context for all connections: loading the certificates takes longer than a handshake.
+            given = self._options.get("ssl")
+            settings["ssl_context"] = given if isinstance(given, ssl.SSLContext) else ssl.create_default_context()
+        proxy = self._options.get("proxy")
+        if not proxy and self._options.get("trust_env", True) and not proxy_bypass(_origin(url)[1]):
+            proxy = getproxies().get(url.scheme) or getproxies().get("all")
+        if not proxy:
+            return urllib3.PoolManager(**settings)
+        proxy = proxy if "://" in proxy else f"http://{proxy}"
+        return urllib3.ProxyManager(
+            proxy, proxy_headers=urllib3.make_headers(proxy_basic_auth=_basic(urlsplit(proxy))), **settings
+        )
+
+    def get(self, url: str, home: str, byte_range: str | None, name: str) -> tuple[_Reply, str]:
+        """The reply after redirects, and where it came from. Only the origin of `home` sees the caller's headers."""
+        for _ in range(_MOST_REDIRECTS):
+            try:
+                reply = self._request(urlsplit(url), urlsplit(home), byte_range, name)
+                if reply.status not in (301, 302, 303, 307, 308) or "location" not in reply.headers:
+                    return reply, url
+                reply.close()
+                url = urljoin(url, reply.headers["location"])
+                continue
+            except (exceptions.HTTPError, OSError, ValueError) as error:
+                failure = _failure(error, name)
+            raise failure
+        raise StorageError(f"{name} redirects more than {_MOST_REDIRECTS} times. Check the URL.")
+
+    def _request(self, url: SplitResult, home: SplitResult, byte_range: str | None, name: str) -> _Reply:
+        headers = urllib3.HTTPHeaderDict({"User-Agent": "checkpoint-hub"})
+        if _origin(url) == _origin(home):
+            headers.update(urllib3.make_headers(basic_auth=_basic(home)))
+            headers.update(self._headers)
+        headers["Accept-Encoding"] = "identity"
+        if byte_range:
+            headers["Range"] = byte_range
+        target = url._replace(netloc=_origin(url)[1], fragment="").geturl()
+        response = self._manager(url).request(
+            "GET", target, headers=headers, preload_content=False, decode_content=False, retries=False, redirect=False
+        )
+        reply = _Reply(response, name)
+        with self._lock:
+            self._replies.add(reply)
+        return reply
+
+    def blob(self, url: str, name: str) -> RemoteBlob:
+        target = url
+
+        def send(byte_range: str | None) -> Reply:
+            # Go straight to where the last redirect led, until that link expires.
+            nonlocal target
+            start = target
+            reply, target = self.get(start, url, byte_range, name)
+            if start != url and 400 <= reply.status < 429:
+                reply.close()
+                reply, target = self.get(url, url, byte_range, name)
+            return reply
+
+        return RemoteBlob(send, self.access, name)
+
+    def text(self, url: str, name: str) -> str:
+        blob = self.blob(url, name)
+        blob.head()
+        self.access.limits.check("max_index_bytes", blob.size, name, "the size of its listing")
+        return blob.read(0, blob.size).decode(errors="replace")
+
+    def _close(self) -> None:
+        if self._pid == os.getpid():
+            with self._lock:
+                for reply in self._replies:
+                    reply.abort()
+        for manager in self._pools.values():
+            for key in manager.pools.keys():  # noqa: SIM118 (this container cannot be iterated)
+                manager.pools[key].close()
+
+
+class HttpFolder(Folder):
+    """The folder that a URL lies in. Every file in it gets that URL's query, which may be its signature."""
+
+    profile = REMOTE
+
+    def __init__(self, url: str, access: Access) -> None:
+        self._client, self._given = HttpClient(access), urlsplit(url)
+        self._folder, _, self._spelling = self._given.path.rpartition("/")
+        #: The URL's own file. Its spelling is kept, because a signature may cover it.
+        self.file = unquote(self._spelling)
+
+    def _url(self, path: str) -> str:
+        spelled = self._spelling + quote(path[len(self.file) :]) if path.startswith(self.file) else quote(path)
+        return self._given._replace(path=f"{self._folder}/{spelled}").geturl()
+
+    def blob(self, path: str) -> Blob:
+        url = self._url(path)
+        return cached(self._client.blob(url, printable(redacted(url))), url, self._client.access)
+
+    def entries(self, path: str) -> list[str] | None:
+        url = self._url(f"{path}/" if path else "")
+        try:
+            page = remembered(url, self._client.access, lambda: self._client.text(url, printable(redacted(url))))
+        except (CheckpointNotFoundError, AccessDeniedError):
+            return None
+        links = (unquote(html.unescape(link)).removeprefix("./") for link in re.findall(r'href="([^"?#:]+)"', page))
+        return sorted({link for link in links if re.fullmatch(r"[^/\\]+/?", link) and link.strip("./")}) or None

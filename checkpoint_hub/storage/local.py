@@ -1,0 +1,202 @@
+"""Files on this machine, and file objects."""
+
+import io
+import mmap
+import os
+import stat
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import IO, Any
+
+from checkpoint_hub.model.errors import CheckpointNotFoundError, OptionError, changed, closed, from_os_error, os_errors
+from checkpoint_hub.model.text import printable
+from checkpoint_hub.storage.access import Access
+from checkpoint_hub.storage.blob import LOCAL, Blob, Fill, filler
+from checkpoint_hub.storage.folder import Folder
+
+_POSITIONED_READS = hasattr(os, "preadv")
+#: A held descriptor keeps a replaced or deleted file readable. Further files are opened for each read.
+_MOST_HELD_DESCRIPTORS = 128
+
+
+def _descriptor_filler(file: io.FileIO, offset: int, name: str) -> Fill:
+    if not _POSITIONED_READS:
+        file.seek(offset)
+        return filler(file.readinto, name)
+    descriptor = file.fileno()
+
+    def read_some(*buffers: memoryview) -> int:
+        nonlocal offset
+        count = os.preadv(descriptor, buffers, offset)
+        offset += count
+        return count
+
+    def fill(buffers: Sequence[memoryview]) -> None:
+        nonlocal offset
+        count = read_some(*buffers)
+        if count < sum(map(len, buffers)):
+            offset -= count
+            filler(read_some, name)(buffers)
+
+    return fill
+
+
+class LocalBlob(Blob):
+    """A path, or an open file that this blob then owns."""
+
+    def __init__(self, source: str | IO[bytes], access: Access, name: str) -> None:
+        self.name, self._source, self._access = name, source, access
+        self._held = None if isinstance(source, str) else source
+        self._state: tuple[int, int, int] | None = None
+        self._mapping: memoryview | None = None
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def _file(self) -> Iterator[io.FileIO]:
+        """A descriptor of this read's own, which a `close()` in another thread cannot hand to another file."""
+        with os_errors(self.name):
+            with self._lock:
+                if self._access.closed.is_set():
+                    raise closed(self.name)
+                file = io.FileIO(os.dup(self._held.fileno())) if self._held else self._open()
+            with file:
+                self._check_unchanged(file)
+                try:
+                    yield file
+                finally:
+                    self._check_unchanged(file)
+
+    def _open(self) -> io.FileIO:
+        assert isinstance(self._source, str)
+        mode = os.stat(self._source).st_mode
+        if not stat.S_ISREG(mode):
+            kind = "a folder" if stat.S_ISDIR(mode) else "a pipe or device"
+            raise CheckpointNotFoundError(f"{self.name} is {kind}, where a file is needed. Pass the path of a file.")
+        file = io.FileIO(self._source)
+        if _POSITIONED_READS and self._access.held_descriptors < _MOST_HELD_DESCRIPTORS:
+            self._access.held_descriptors += 1
+            self._held = io.FileIO(os.dup(file.fileno()))
+        return file
+
+    def _check_unchanged(self, file: io.FileIO) -> None:
+        status = os.fstat(file.fileno())
+        state = status.st_size, status.st_mtime_ns, status.st_ino
+        self._state = self._state or state
+        if state != self._state:
+            raise changed(self.name)
+
+    @property
+    def size(self) -> int:
+        while self._state is None:
+            with self._file():
+                pass
+        return self._state[0]
+
+    @property
+    def version(self) -> str:
+        # Without the inode, which differs between machines that mount one file.
+        return f"{self.size}:{self._state and self._state[1]}"
+
+    @contextmanager
+    def stream(self, offset: int, size: int) -> Iterator[Fill]:
+        with self._file() as file:
+            yield _descriptor_filler(file, offset, self.name)
+
+    def mapping(self) -> memoryview | None:
+        with self._file() as file:
+            if self._mapping is None and self.size:
+                self._mapping = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        return self._mapping
+
+    def close(self) -> None:
+        with self._lock:
+            # The mapping lives on in the arrays that view it.
+            self._mapping = None
+            if self._held:
+                self._held.close()
+
+
+class FileObjectBlob(Blob):
+    """Any seekable binary file object, from its byte 0. It has one position, so reads take turns."""
+
+    profile = LOCAL._replace(read_ahead=1 << 16)
+
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self.name, self._file, self._lock = name, file, threading.Lock()
+        with self._turn():
+            file.seek(0, io.SEEK_END)
+            self._size = file.tell()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock:
+            if getattr(self._file, "closed", False):
+                raise closed(self.name)
+            try:
+                position = self._file.tell()
+                yield
+                self._file.seek(position)
+            except (io.UnsupportedOperation, AttributeError):
+                raise OptionError(f"{self.name} cannot seek and read. Pass a path, a URL or io.BytesIO.") from None
+            except Exception as error:
+                raise from_os_error(
+                    self.name, error if isinstance(error, OSError) else OSError(0, type(error).__name__)
+                ) from None
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    @contextmanager
+    def stream(self, offset: int, size: int) -> Iterator[Fill]:
+        def read_some(buffer: memoryview) -> int:
+            nonlocal offset
+            with self._turn():
+                self._file.seek(offset)
+                data = self._file.read(len(buffer))
+                buffer[: len(data)] = data
+            offset += len(data)
+            return len(data)
+
+        yield filler(read_some, self.name)
+
+    def close(self) -> None:
+        """The file is the caller's to close."""
+
+
+def blob_of_file(file: Any, access: Access, name: str, *, owned: bool = False) -> Blob:
+    """A blob over an open file: by descriptor where that is sure to give the same bytes."""
+    if isinstance(file, io.TextIOBase):
+        raise OptionError(f"{name} is open as text. Open it with mode 'rb'.")
+    plain = type(file) in (io.BufferedReader, io.BufferedRandom, io.FileIO) and not file.closed
+    if plain and _POSITIONED_READS and type(getattr(file, "raw", file)) is io.FileIO and file.seekable():
+        file.flush()
+        return access.own(LocalBlob(file if owned else io.FileIO(os.dup(file.fileno())), access, name))
+    if owned:
+        access.on_close(file.close)
+    return FileObjectBlob(file, name)
+
+
+class LocalFolder(Folder):
+    """`root` is absolute; `shown` is how the caller spelled it."""
+
+    def __init__(self, root: str, shown: str, access: Access) -> None:
+        self._path, self._shown, self._access = partial(os.path.join, root), shown, access
+
+    def blob(self, path: str) -> Blob:
+        name = printable(os.path.join(self._shown, path)) or "."
+        return self._access.own(LocalBlob(self._path(path), self._access, name))
+
+    def entries(self, path: str) -> list[str] | None:
+        with suppress(OSError), os.scandir(self._path(path)) as found:
+            # Links to folders are not followed: they can form a loop.
+            return sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in found)
+        return None
+
+    def escapes(self, path: str, beside: str) -> bool:
+        # The Hugging Face cache links every file of a model into one other folder, so that one counts too.
+        main, target = self._path(beside), os.path.realpath(self._path(path))
+        homes = os.path.realpath(os.path.dirname(main)), os.path.dirname(os.path.realpath(main))
+        return not any(target.startswith(os.path.join(home, "")) for home in homes)
