@@ -1,0 +1,1 @@
+"""Turns locations into verified arrays, the same way for every format."""

@@ -1,0 +1,87 @@
+"""Memory for results. Faulting in fresh pages costs more than reading them, so huge pages are asked for."""
+
+import mmap
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from checkpoint_hub.model.dtypes import Array
+
+_HUGE_PAGE = 2 << 20
+_ALIGNMENT = 64
+_BLOCK_ROWS, _BLOCK_BYTES = 32, 256 << 10
+
+
+def allocate(size: int) -> memoryview:
+    """Writable bytes, aligned for any dtype, which are freed with the last array that views them."""
+    if size < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+        block = np.empty(size + _ALIGNMENT, np.uint8)
+        start = -block.ctypes.data % _ALIGNMENT
+        return block.data[start : start + size]
+    try:
+        pages = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    except (OSError, OverflowError):
+        raise MemoryError from None
+    start = -np.frombuffer(pages, np.uint8).ctypes.data % _HUGE_PAGE
+    # Whole huge pages only: one over the tail would be resident but unused. Some kernels have none.
+    with suppress(OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE, start, size - size % _HUGE_PAGE)
+    return memoryview(pages)[start : start + size]
+
+
+def allocate_all(sizes: Sequence[int]) -> list[memoryview]:
+    """A buffer of each size. Small ones share slabs, so that they get huge pages too."""
+    buffers = []
+    left = sum(size + _ALIGNMENT for size in sizes if size < _HUGE_PAGE)
+    slab, used, room = memoryview(bytearray()), 0, 0
+    for size in sizes:
+        if size >= _HUGE_PAGE:
+            buffers.append(allocate(size))
+            continue
+        if used + size > room:
+            # At least 8 fit in a slab, so little is wasted; an array keeps at most 16 MiB alive.
+            room = min(left, _HUGE_PAGE * (1 + 8 * size // _HUGE_PAGE))
+            slab, used = allocate(room), 0
+        buffers.append(slab[used : used + size])
+        used += (size + _ALIGNMENT - 1) & -_ALIGNMENT
+        left -= size + _ALIGNMENT
+    return buffers
+
+
+def empty(shape: Sequence[int], dtype: np.dtype[np.generic]) -> Array:
+    if dtype.hasobject:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, allocate(int(np.prod(shape, dtype=np.int64)) * dtype.itemsize))
+
+
+def bytes_of(array: Array) -> memoryview:
+    """The memory of a C-contiguous array, narrow dtypes included."""
+    return array.reshape(-1).view(np.uint8).data
+
+
+def copy_into(target: Array, source: Array) -> None:
+    """`target[...] = source`. numpy walks a transposed source against the cache, so that case goes in blocks."""
+    if source.dtype == target.dtype and source.dtype.isbuiltin == 2:
+        # Narrow dtypes copy element by element; as integers they copy in bulk.
+        source, target = source.view(f"u{source.itemsize}"), target.view(f"u{source.itemsize}")
+    steps = [
+        abs(stride) if size > 1 and stride else np.inf
+        for size, stride in zip(source.shape, source.strides, strict=True)
+    ]
+    if source.nbytes < _BLOCK_BYTES // 4 or steps[-1] <= 64 or (fastest := int(np.argmin(steps))) == source.ndim - 1:
+        target[...] = source
+        return
+    columns = _BLOCK_BYTES // (_BLOCK_ROWS * source.itemsize)
+    for row, column in product(range(0, source.shape[-1], _BLOCK_ROWS), range(0, source.shape[fastest], columns)):
+        block: Any = (*[slice(None)] * fastest, slice(column, column + columns), ..., slice(row, row + _BLOCK_ROWS))
+        target[block] = source[block]
+
+
+def copied(source: Array) -> Array:
+    """A C-contiguous copy that is the caller's own."""
+    target = empty(source.shape, source.dtype)
+    copy_into(target, source)
+    return target

@@ -1,0 +1,259 @@
+"""From locations to arrays: the one reading loop behind every format."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import prod
+from typing import TypeVar
+
+import numpy as np
+
+from checkpoint_hub.engine.buffers import allocate_all, copied, copy_into, empty
+from checkpoint_hub.engine.fetching import Fetcher
+from checkpoint_hub.engine.gather import segments_for
+from checkpoint_hub.engine.planner import Segment
+from checkpoint_hub.engine.slicing import resolve_deferred
+from checkpoint_hub.engine.source import batched
+from checkpoint_hub.model.dtypes import ITEMSIZE, Array, numpy_dtype
+from checkpoint_hub.model.errors import CheckpointNotFoundError, ChecksumError, corrupt, parsing
+from checkpoint_hub.model.limits import Limits
+from checkpoint_hub.model.locations import Assembled, Decoded, Deferred, Location, Record, Strided, leaves, parts
+from checkpoint_hub.storage.blob import MIB, Blob
+from checkpoint_hub.storage.checksums import mismatch
+from checkpoint_hub.storage.parallel import CORES, run_all
+
+Kind = TypeVar("Kind", bound=Location)
+
+#: Decoding holds both the stored bytes and the result, so it goes in waves of this much.
+_DECODE_WAVE = 48 * MIB
+#: A header at the start of a record is fetched with the tensor, sparing its checksum a second round of requests.
+_SHORT_PREFIX = 4096
+
+
+class Reader:
+    """Lasts for one load or stream. `describe` words what a location or record belongs to, for errors."""
+
+    def __init__(
+        self,
+        file: str,
+        limits: Limits,
+        verify: bool,
+        describe: Callable[[Location | Record], str] = lambda _: "its index",
+        advance: Callable[[int], None] = lambda _: None,
+    ) -> None:
+        self._file, self._limits, self._verify, self._describe = file, limits, verify, describe
+        self._fetcher = Fetcher(advance)
+
+    def prepare(self, locations: Sequence[Location]) -> None:
+        """Find every byte, and check that it is there, before any memory is taken. Comes before `read`."""
+        layer = [location for location in locations if type(location) is not Strided]
+        composite: list[Location] = []
+        while layer:
+            composite += layer
+            resolve_deferred([location for location in layer if isinstance(location, Deferred)])
+            layer = [part for location in dict.fromkeys(layer) for part in parts(location) if type(part) is not Strided]
+        views = leaves(locations)
+        pending = defaultdict(list)
+        for view in views:
+            if view.record.locate:
+                pending[view.record.locate].append(view.record)
+        for locate, records in pending.items():
+            locate(list(dict.fromkeys(records)))
+        sizes = [prod(view.shape) * ITEMSIZE[view.dtype] for view in views]
+        needed = {view.record.blob: view for view, size in zip(views, sizes, strict=True) if size}
+        workers = max((blob.waiting_threads for blob in needed), default=1)
+        ends = dict(zip(needed, run_all(self._size_of_file, list(needed.values()), workers), strict=True))
+        for view, size in zip(views, sizes, strict=True):
+            record = view.record
+            if size and not 0 <= view.offset <= record.size - (size if view.strides is None else view.span):
+                raise corrupt(
+                    record.blob.name, f"{self._describe(view)} reaches past the {record.size:,} bytes stored for it"
+                )
+            if size and not 0 <= record.offset <= ends[record.blob] - record.size:
+                record.blob.check_range(record.offset, record.size, self._describe(view))
+        produced = max(sum(sizes), sum(location.nbytes for location in composite if not isinstance(location, Deferred)))
+        what = f"reading {self._describe(locations[0]) if len(locations) == 1 else 'these tensors'}"
+        self._limits.check_expansion(produced, sum(blob.stored_size for blob in needed), self._file, what)
+
+    def _size_of_file(self, view: Strided) -> int:
+        try:
+            return view.record.blob.size
+        except CheckpointNotFoundError as error:
+            cause = f"{view.record.blob.name} is missing, and {self._describe(view)} of {self._file} is stored in it"
+            raise CheckpointNotFoundError(f"{cause}. Put all of the checkpoint's files in one folder.") from error
+
+    def read(self, locations: Sequence[Location], *, unfinished: bool = False) -> list[Array]:
+        """With `unfinished`, more of the same records is to come, and their checksums wait for it."""
+        if all(type(location) is Strided for location in locations):
+            return self._read_views(locations, [], unfinished)  # type: ignore[arg-type]
+        found = [_resolved(location) for location in locations]
+        arrays: dict[Location, Array] = {}
+        boxes: list[tuple[Location, Array]] = []
+        for whole in _of_kind(Assembled, found):
+            arrays[whole] = empty(whole.shape, numpy_dtype(whole.dtype))
+            boxes += _boxes(whole, arrays[whole])
+        views = _of_kind(Strided, found)
+        placed = [(part, target) for part, target in boxes if isinstance(part, Strided)]
+        arrays.update(zip(views, self._read_views(views, placed, unfinished), strict=True))
+        work: list[tuple[Decoded, Array | None]] = [(location, None) for location in _of_kind(Decoded, found)]
+        work += [(part, target) for part, target in boxes if isinstance(part, Decoded)]
+        for wave in batched(work, lambda item: item[0].nbytes + 1024, _DECODE_WAVE):
+            for (location, target), array in zip(wave, self._decode([location for location, _ in wave]), strict=True):
+                if target is None:
+                    arrays[location] = array
+                else:
+                    copy_into(target, array)
+        # A location that is asked for twice gives two arrays.
+        owners = {location: position for position, location in enumerate(found)}
+        return [arrays[at] if owners[at] == position else copied(arrays[at]) for position, at in enumerate(found)]
+
+    def _decode(self, locations: list[Decoded]) -> list[Array]:
+        inputs = list(dict.fromkeys(part for location in locations for part in location.inputs))
+        contents = dict(zip(inputs, self.read(inputs), strict=True))
+
+        def decode(location: Decoded) -> Array:
+            try:
+                return location.decode(*(contents[part] for part in location.inputs)).reshape(location.shape)
+            except MemoryError:
+                raise
+            except Exception as error:
+                for view in leaves([location]):
+                    view.record.blob.forget()
+                if isinstance(error, ChecksumError):
+                    raise
+                with parsing(self._file, self._describe(location)):
+                    raise
+
+        return run_all(decode, locations, CORES if sum(at.nbytes for at in locations) > len(locations) << 16 else 1)
+
+    def _read_views(
+        self, views: Sequence[Strided], placed: list[tuple[Strided, Array]], unfinished: bool
+    ) -> list[Array]:
+        """New arrays for `views`, and the given ones filled for `placed`, in one planned pass."""
+        sizes = [prod(view.shape) * ITEMSIZE[view.dtype] for view in views]
+        buffers = allocate_all(sizes)
+        dtypes = {name: numpy_dtype(name) for name in {view.dtype for view in views}}
+        arrays = [
+            np.ndarray(view.shape, dtypes[view.dtype], buffer) for view, buffer in zip(views, buffers, strict=True)
+        ]
+        everything = [*views, *(view for view, _ in placed)]
+        shared = _shared_records(everything)
+        checked = self._to_check(everything)
+        segments: defaultdict[Blob, list[Segment]] = defaultdict(list)
+        gathered: defaultdict[Record, list[tuple[Strided, Array]]] = defaultdict(list)
+        for view, size, buffer, array in zip(views, sizes, buffers, arrays, strict=True):
+            record = view.record
+            if not size:
+                continue
+            if view.strides is None and record not in shared:
+                segments[record.blob].append(
+                    (record.offset + view.offset, size, buffer, record if record in checked else None)
+                )
+                if 0 < view.offset <= _SHORT_PREFIX and record in checked:
+                    segments[record.blob].append((record.offset, view.offset, None, record))
+            else:
+                gathered[record].append((view, array))
+        for view, target in placed:
+            gathered[view.record].append((view, target))
+        afterwards: list[Callable[[], None]] = []
+        for record, group in gathered.items():
+            segments[record.blob] += segments_for(group, record if record in checked else None, afterwards)
+        self._fetcher.fetch(segments)
+        self._finish(() if unfinished else checked, segments)
+        run_all(lambda step: step(), afterwards, CORES)
+        for view, array in (*zip(views, arrays, strict=True), *placed):
+            if view.big_endian and array.itemsize > 1:
+                (array if array.dtype.kind == "c" else array.view(f"u{array.itemsize}")).byteswap(inplace=True)
+        return arrays
+
+    def _to_check(self, views: Iterable[Strided]) -> dict[Record, None]:
+        if not self._verify:
+            return {}
+        verified = self._fetcher.verified
+        whole = (
+            view.record
+            for view in views
+            if view.record.checksum is not None and not view.partial and 0 not in view.shape
+        )
+        return dict.fromkeys(record for record in whole if record not in verified)
+
+    def _finish(self, records: Iterable[Record], blobs: Iterable[Blob], thorough: bool = False) -> None:
+        damaged = self._fetcher.settle(records)
+        # A file that changed explains a wrong checksum, so that is looked at first.
+        blobs = list(blobs)
+        run_all(lambda blob: blob.confirm(thorough), blobs, max((blob.waiting_threads for blob in blobs), default=1))
+        for record in damaged:
+            record.blob.forget()
+        if damaged:
+            raise mismatch(damaged[0].blob.name, self._describe(damaged[0]), damaged[0].algorithm)
+
+    def check(self, locations: Sequence[Location], thorough: bool = True) -> None:
+        """Check every checksum behind `locations`, building only the arrays that have to be decoded."""
+        views: list[Strided] = []
+        decoded: list[Location] = []
+        pending = list(locations)
+        while pending:
+            location = pending.pop()
+            if isinstance(location, Strided):
+                views.append(location)
+            elif isinstance(location, Decoded):
+                decoded.append(location)
+            else:
+                pending += parts(location)
+        self._finish(self._to_check(views), {view.record.blob for view in views if 0 not in view.shape}, thorough)
+        self.read(decoded)
+
+    def mapped(self, locations: Sequence[Location]) -> list[Array]:
+        """Read-only views of the files themselves; copies only where the stored layout is not an array's."""
+        found = [_resolved(location) for location in locations]
+        mappings = {
+            blob: blob.mapping() for blob in {view.record.blob for view in _of_kind(Strided, found) if view.nbytes}
+        }
+        arrays: dict[Location, Array] = {}
+        for view in _of_kind(Strided, found):
+            mapping = mappings.get(view.record.blob)
+            if mapping is not None and view.strides is None and not view.big_endian and 0 not in view.shape:
+                array = np.ndarray(view.shape, numpy_dtype(view.dtype), mapping, view.record.offset + view.offset)
+                if array.flags.aligned:
+                    arrays[view] = array
+        self.check(list(arrays), thorough=self._verify and len(arrays) > 1)
+        rest = [location for location in dict.fromkeys(found) if location not in arrays]
+        for location, array in zip(rest, self.read(rest), strict=True):
+            array.flags.writeable = False
+            arrays[location] = array
+        return [arrays[location] for location in found]
+
+
+def _resolved(location: Location) -> Location:
+    while isinstance(location, Deferred):
+        assert location.resolved is not None, "prepare() comes first"
+        location = location.resolved
+    return location
+
+
+def _of_kind(kind: type[Kind], locations: Iterable[Location]) -> list[Kind]:
+    return [location for location in dict.fromkeys(locations) if isinstance(location, kind)]
+
+
+def _boxes(whole: Assembled, array: Array) -> Iterator[tuple[Location, Array]]:
+    for origin, unresolved in whole.boxes:
+        part = _resolved(unresolved)
+        box = [slice(start, start + size) for start, size in zip(origin, part.shape, strict=True)]
+        target = array[tuple(box)] if box else array
+        if isinstance(part, Assembled):
+            yield from _boxes(part, target)
+        else:
+            yield part, target
+
+
+def _shared_records(views: Sequence[Strided]) -> set[Record]:
+    records = [view.record for view in views]
+    unseen = set(records)
+    if len(unseen) == len(records):
+        return set()
+    shared = set()
+    for record in records:
+        if record in unseen:
+            unseen.remove(record)
+        else:
+            shared.add(record)
+    return shared
