@@ -1,0 +1,1 @@
+"""One backend for each format. A backend describes where tensors lie; the engine reads them."""

@@ -1,0 +1,188 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Pair(_message.Message):
+    __slots__ = ("key", "value")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    value: str
+    def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+
+class Model(_message.Message):
+    __slots__ = ("ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string", "graph", "opset_import", "metadata_props", "functions")
+    class Opset(_message.Message):
+        __slots__ = ("domain", "version")
+        DOMAIN_FIELD_NUMBER: _ClassVar[int]
+        VERSION_FIELD_NUMBER: _ClassVar[int]
+        domain: str
+        version: int
+        def __init__(self, domain: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+    class Function(_message.Message):
+        __slots__ = ("node",)
+        NODE_FIELD_NUMBER: _ClassVar[int]
+        node: _containers.RepeatedCompositeFieldContainer[Node]
+        def __init__(self, node: _Optional[_Iterable[_Union[Node, _Mapping]]] = ...) -> None: ...
+    IR_VERSION_FIELD_NUMBER: _ClassVar[int]
+    PRODUCER_NAME_FIELD_NUMBER: _ClassVar[int]
+    PRODUCER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    DOC_STRING_FIELD_NUMBER: _ClassVar[int]
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    OPSET_IMPORT_FIELD_NUMBER: _ClassVar[int]
+    METADATA_PROPS_FIELD_NUMBER: _ClassVar[int]
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    ir_version: int
+    producer_name: str
+    producer_version: str
+    domain: str
+    model_version: int
+    doc_string: str
+    graph: Graph
+    opset_import: _containers.RepeatedCompositeFieldContainer[Model.Opset]
+    metadata_props: _containers.RepeatedCompositeFieldContainer[Pair]
+    functions: _containers.RepeatedCompositeFieldContainer[Model.Function]
+    def __init__(self, ir_version: _Optional[int] = ..., producer_name: _Optional[str] = ..., producer_version: _Optional[str] = ..., domain: _Optional[str] = ..., model_version: _Optional[int] = ..., doc_string: _Optional[str] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., opset_import: _Optional[_Iterable[_Union[Model.Opset, _Mapping]]] = ..., metadata_props: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., functions: _Optional[_Iterable[_Union[Model.Function, _Mapping]]] = ...) -> None: ...
+
+class Graph(_message.Message):
+    __slots__ = ("node", "name", "initializer", "input", "output", "sparse_initializer")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    INITIALIZER_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_INITIALIZER_FIELD_NUMBER: _ClassVar[int]
+    node: _containers.RepeatedCompositeFieldContainer[Node]
+    name: str
+    initializer: _containers.RepeatedCompositeFieldContainer[Tensor]
+    input: _containers.RepeatedCompositeFieldContainer[Value]
+    output: _containers.RepeatedCompositeFieldContainer[Value]
+    sparse_initializer: _containers.RepeatedCompositeFieldContainer[SparseTensor]
+    def __init__(self, node: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., name: _Optional[str] = ..., initializer: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., input: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., output: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., sparse_initializer: _Optional[_Iterable[_Union[SparseTensor, _Mapping]]] = ...) -> None: ...
+
+class Value(_message.Message):
+    __slots__ = ("name", "type")
+    class Dim(_message.Message):
+        __slots__ = ("dim_value",)
+        DIM_VALUE_FIELD_NUMBER: _ClassVar[int]
+        dim_value: int
+        def __init__(self, dim_value: _Optional[int] = ...) -> None: ...
+    class Shape(_message.Message):
+        __slots__ = ("dim",)
+        DIM_FIELD_NUMBER: _ClassVar[int]
+        dim: _containers.RepeatedCompositeFieldContainer[Value.Dim]
+        def __init__(self, dim: _Optional[_Iterable[_Union[Value.Dim, _Mapping]]] = ...) -> None: ...
+    class TensorType(_message.Message):
+        __slots__ = ("elem_type", "shape")
+        ELEM_TYPE_FIELD_NUMBER: _ClassVar[int]
+        SHAPE_FIELD_NUMBER: _ClassVar[int]
+        elem_type: int
+        shape: Value.Shape
+        def __init__(self, elem_type: _Optional[int] = ..., shape: _Optional[_Union[Value.Shape, _Mapping]] = ...) -> None: ...
+    class Type(_message.Message):
+        __slots__ = ("tensor_type",)
+        TENSOR_TYPE_FIELD_NUMBER: _ClassVar[int]
+        tensor_type: Value.TensorType
+        def __init__(self, tensor_type: _Optional[_Union[Value.TensorType, _Mapping]] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    type: Value.Type
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[Value.Type, _Mapping]] = ...) -> None: ...
+
+class Node(_message.Message):
+    __slots__ = ("input", "output", "name", "op_type", "attribute")
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OP_TYPE_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTE_FIELD_NUMBER: _ClassVar[int]
+    input: _containers.RepeatedScalarFieldContainer[str]
+    output: _containers.RepeatedScalarFieldContainer[str]
+    name: str
+    op_type: str
+    attribute: _containers.RepeatedCompositeFieldContainer[Attribute]
+    def __init__(self, input: _Optional[_Iterable[str]] = ..., output: _Optional[_Iterable[str]] = ..., name: _Optional[str] = ..., op_type: _Optional[str] = ..., attribute: _Optional[_Iterable[_Union[Attribute, _Mapping]]] = ...) -> None: ...
+
+class Attribute(_message.Message):
+    __slots__ = ("name", "f", "i", "s", "t", "g", "floats", "ints", "strings", "tensors", "graphs", "sparse_tensor")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    F_FIELD_NUMBER: _ClassVar[int]
+    I_FIELD_NUMBER: _ClassVar[int]
+    S_FIELD_NUMBER: _ClassVar[int]
+    T_FIELD_NUMBER: _ClassVar[int]
+    G_FIELD_NUMBER: _ClassVar[int]
+    FLOATS_FIELD_NUMBER: _ClassVar[int]
+    INTS_FIELD_NUMBER: _ClassVar[int]
+    STRINGS_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    GRAPHS_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_TENSOR_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    f: float
+    i: int
+    s: bytes
+    t: Tensor
+    g: Graph
+    floats: _containers.RepeatedScalarFieldContainer[float]
+    ints: _containers.RepeatedScalarFieldContainer[int]
+    strings: _containers.RepeatedScalarFieldContainer[bytes]
+    tensors: _containers.RepeatedCompositeFieldContainer[Tensor]
+    graphs: _containers.RepeatedCompositeFieldContainer[Graph]
+    sparse_tensor: SparseTensor
+    def __init__(self, name: _Optional[str] = ..., f: _Optional[float] = ..., i: _Optional[int] = ..., s: _Optional[bytes] = ..., t: _Optional[_Union[Tensor, _Mapping]] = ..., g: _Optional[_Union[Graph, _Mapping]] = ..., floats: _Optional[_Iterable[float]] = ..., ints: _Optional[_Iterable[int]] = ..., strings: _Optional[_Iterable[bytes]] = ..., tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., graphs: _Optional[_Iterable[_Union[Graph, _Mapping]]] = ..., sparse_tensor: _Optional[_Union[SparseTensor, _Mapping]] = ...) -> None: ...
+
+class Place(_message.Message):
+    __slots__ = ("field", "offset", "size")
+    FIELD_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    field: int
+    offset: int
+    size: int
+    def __init__(self, field: _Optional[int] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
+
+class Tensor(_message.Message):
+    __slots__ = ("dims", "data_type", "float_data", "int32_data", "string_data", "int64_data", "name", "raw_data", "double_data", "uint64_data", "external_data", "data_location", "place")
+    DIMS_FIELD_NUMBER: _ClassVar[int]
+    DATA_TYPE_FIELD_NUMBER: _ClassVar[int]
+    FLOAT_DATA_FIELD_NUMBER: _ClassVar[int]
+    INT32_DATA_FIELD_NUMBER: _ClassVar[int]
+    STRING_DATA_FIELD_NUMBER: _ClassVar[int]
+    INT64_DATA_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    RAW_DATA_FIELD_NUMBER: _ClassVar[int]
+    DOUBLE_DATA_FIELD_NUMBER: _ClassVar[int]
+    UINT64_DATA_FIELD_NUMBER: _ClassVar[int]
+    EXTERNAL_DATA_FIELD_NUMBER: _ClassVar[int]
+    DATA_LOCATION_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    dims: _containers.RepeatedScalarFieldContainer[int]
+    data_type: int
+    float_data: _containers.RepeatedScalarFieldContainer[bytes]
+    int32_data: _containers.RepeatedScalarFieldContainer[bytes]
+    string_data: _containers.RepeatedScalarFieldContainer[bytes]
+    int64_data: _containers.RepeatedScalarFieldContainer[bytes]
+    name: str
+    raw_data: _containers.RepeatedScalarFieldContainer[bytes]
+    double_data: _containers.RepeatedScalarFieldContainer[bytes]
+    uint64_data: _containers.RepeatedScalarFieldContainer[bytes]
+    external_data: _containers.RepeatedCompositeFieldContainer[Pair]
+    data_location: int
+    place: _containers.RepeatedCompositeFieldContainer[Place]
+    def __init__(self, dims: _Optional[_Iterable[int]] = ..., data_type: _Optional[int] = ..., float_data: _Optional[_Iterable[bytes]] = ..., int32_data: _Optional[_Iterable[bytes]] = ..., string_data: _Optional[_Iterable[bytes]] = ..., int64_data: _Optional[_Iterable[bytes]] = ..., name: _Optional[str] = ..., raw_data: _Optional[_Iterable[bytes]] = ..., double_data: _Optional[_Iterable[bytes]] = ..., uint64_data: _Optional[_Iterable[bytes]] = ..., external_data: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., data_location: _Optional[int] = ..., place: _Optional[_Iterable[_Union[Place, _Mapping]]] = ...) -> None: ...
+
+class SparseTensor(_message.Message):
+    __slots__ = ("values", "indices", "dims")
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    INDICES_FIELD_NUMBER: _ClassVar[int]
+    DIMS_FIELD_NUMBER: _ClassVar[int]
+    values: Tensor
+    indices: Tensor
+    dims: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, values: _Optional[_Union[Tensor, _Mapping]] = ..., indices: _Optional[_Union[Tensor, _Mapping]] = ..., dims: _Optional[_Iterable[int]] = ...) -> None: ...

@@ -1,0 +1,1 @@
+"""Adept parameter files."""

@@ -1,0 +1,118 @@
+"""An ONNX model's initializers, constants and graphs."""
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from checkpoint_hub.formats._common.numpy_layout import NoArray
+from checkpoint_hub.formats._messages import onnx_pb2 as messages
+from checkpoint_hub.formats.backend import Context
+from checkpoint_hub.formats.onnx.outline import outline
+from checkpoint_hub.formats.onnx.tensors import DTYPES, location_of, sparse_location
+from checkpoint_hub.model.catalog import Catalog
+from checkpoint_hub.model.errors import parsing
+from checkpoint_hub.model.info import Graph, Operator, Output, TensorInfo
+from checkpoint_hub.model.locations import Location
+
+_FLOAT, _INT64, _STRING = 1, 7, 8
+
+
+def _literal(attribute: messages.Attribute) -> messages.Tensor | None:
+    """A Constant node's value, where it is given as plain numbers or text."""
+    choices: dict[str, tuple[Any, Any]] = {
+        "value_float": (attribute.f, attribute.floats),
+        "value_int": (attribute.i, attribute.ints),
+        "value_string": (attribute.s, attribute.strings),
+    }
+    one, many = choices.get(attribute.name.removesuffix("s"), (None, None))
+    if many is None:
+        return None
+    values, dims = (list(many), [len(many)]) if attribute.name.endswith("s") else ([one], [])
+    if isinstance(one, bytes):
+        return messages.Tensor(data_type=_STRING, dims=dims, string_data=values)
+    data_type, code = (_FLOAT, "f") if isinstance(one, float) else (_INT64, "q")
+    return messages.Tensor(data_type=data_type, dims=dims, raw_data=[struct.pack(f"<{len(values)}{code}", *values)])
+
+
+def _held_by(file: Context, node: messages.Node) -> Iterator[tuple[str, Callable[[], Location]]]:
+    for attribute in node.attribute:
+        constant = node.op_type == "Constant"
+        name = node.output[0] if constant else f"{node.name or ''.join(node.output[:1])}.{attribute.name}"
+        if attribute.HasField("sparse_tensor"):
+            yield name, partial(sparse_location, file, attribute.sparse_tensor)
+        elif attribute.HasField("t"):
+            yield name, partial(location_of, file, attribute.t)
+        elif constant and (literal := _literal(attribute)):
+            yield name, partial(location_of, file, literal)
+        yield from ((f"{name}.{at}", partial(location_of, file, tensor)) for at, tensor in enumerate(attribute.tensors))
+
+
+class _Lister:
+    def __init__(self, file: Context) -> None:
+        self._file, self.catalog = file, Catalog()
+        self.graphs: list[Callable[[], Graph]] = []
+
+    def _add(self, name: str, locate: Callable[[], Location]) -> str | None:
+        with parsing(self._file.name, f"tensor {name!r}"):
+            try:
+                return self.catalog.add(name or "tensor", locate())
+            except NoArray as reason:
+                self.catalog.skip(name, str(reason))
+                return None
+
+    def add_graph(self, graph: messages.Graph) -> None:
+        stored = {
+            tensor.name: self._add(tensor.name, partial(location_of, self._file, tensor))
+            for tensor in graph.initializer
+        }
+        for sparse in graph.sparse_initializer:
+            stored[sparse.values.name] = self._add(sparse.values.name, partial(sparse_location, self._file, sparse))
+        held: list[list[str | None]] = []
+        self.graphs.append(partial(_graph, graph, stored, held))
+        held += self.add_nodes(graph.node)
+
+    def add_nodes(self, nodes: Sequence[messages.Node]) -> list[list[str | None]]:
+        held = [[self._add(*entry) for entry in _held_by(self._file, node)] for node in nodes]
+        for attribute in (attribute for node in nodes for attribute in node.attribute):
+            for body in (*[attribute.g] * attribute.HasField("g"), *attribute.graphs):
+                self.add_graph(body)
+        return held
+
+
+def _graph(graph: messages.Graph, stored: dict[str, str | None], held: list[list[str | None]]) -> Graph:
+    def described(value: messages.Value) -> TensorInfo:
+        tensor = value.type.tensor_type
+        shape = tuple(dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim)
+        return TensorInfo(value.name, DTYPES.get(tensor.elem_type, "unknown"), shape)
+
+    operators = [
+        Operator(
+            node.op_type,
+            node.name,
+            tuple(node.input),
+            tuple(node.output),
+            tuple(filter(None, (*own, *map(stored.get, node.input)))),
+        )
+        for node, own in zip(graph.node, held, strict=True)
+    ]
+    # Old models list their initializers among the inputs.
+    inputs = [described(value) for value in graph.input if value.name not in stored]
+    return Graph(inputs, [Output(value.name, value.name) for value in graph.output], operators, {"name": graph.name})
+
+
+def describe(file: Context) -> Catalog:
+    model, lister = outline(file), _Lister(file)
+    if not model.HasField("graph"):
+        raise file.corrupt("it has no graph, so it may be cut short")
+    lister.add_graph(model.graph)
+    for function in model.functions:
+        lister.add_nodes(function.node)
+    catalog = lister.catalog
+    fields = ("ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string")
+    catalog.metadata = {field: getattr(model, field) for field in fields if getattr(model, field)}
+    catalog.metadata |= {f"opset.{opset.domain or 'ai.onnx'}": opset.version for opset in model.opset_import}
+    for entry in model.metadata_props:
+        catalog.note(entry.key, entry.value)
+    catalog.graphs = file.lazily("its graph", lambda: [graph() for graph in lister.graphs])
+    return catalog

@@ -1,0 +1,1 @@
+"""Plain pickles: MegEngine, Paddle and any other that holds arrays."""

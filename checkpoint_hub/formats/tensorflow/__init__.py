@@ -1,0 +1,1 @@
+"""TensorFlow checkpoints: the v2 bundle, and v1."""

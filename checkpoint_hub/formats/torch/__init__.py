@@ -1,0 +1,1 @@
+"""What torch.save, torch.jit.save and torch.distributed.checkpoint write."""

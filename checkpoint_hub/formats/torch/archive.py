@@ -1,0 +1,101 @@
+"""The zip that `torch.save` and TorchScript share: pickles, and one member for each storage."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from checkpoint_hub.formats._common.cursor import Cursor
+from checkpoint_hub.formats._common.pickled.machine import Global, Unpickler
+from checkpoint_hub.formats._common.pickled.objects import PickledObjects
+from checkpoint_hub.formats._common.pickled.tensors import Storage, storage_type
+from checkpoint_hub.formats.backend import Context
+from checkpoint_hub.formats.signatures import zip_prefix
+from checkpoint_hub.model.catalog import Catalog
+from checkpoint_hub.model.locations import Record
+from checkpoint_hub.storage.blob import MemoryBlob
+from checkpoint_hub.storage.zip import LOCAL_HEADER, OVERFLOW, STORED, Member
+
+#: The id and length of the extra field with which torch pads a header.
+_PADDING_HEADER = 4
+_DESCRIPTOR, _DESCRIPTOR64 = 16, 24
+
+
+class TorchArchive:
+    """`records` are the small members to fetch at once, where they exist."""
+
+    def __init__(self, file: Context, records: Sequence[str]) -> None:
+        self.file, self._zip, self.prefix = file, file.zip, zip_prefix(file)
+        # Told not to compute CRCs, torch writes 0 for every member. Otherwise a 0 is checked like any other value.
+        self._has_crcs = any(member.crc for member in self._zip.members.values())
+        self.contents = self.read([name for name in (*records, "byteorder", ".storage_alignment") if self.has(name)])
+        order = self.contents.get("byteorder", b"little")
+        if order not in (b"little", b"big"):
+            raise file.corrupt("its byte order is neither little nor big")
+        self._big_endian = order == b"big"
+        self._alignment = max(int(self.contents.get(".storage_alignment", b"64")), 1)
+        _, name_length, _ = LOCAL_HEADER.unpack_from(file.head)
+        self._padded = file.head.startswith(b"FB", LOCAL_HEADER.size + name_length)
+        self._records: dict[str, Record] = {}
+
+    def has(self, name: str) -> bool:
+        return self.prefix + name in self._zip.members
+
+    def names(self) -> list[str]:
+        return [
+            name[len(self.prefix) :] for name in self._zip.members if name.startswith(self.prefix) and name[-1] != "/"
+        ]
+
+    def _member(self, name: str) -> Member:
+        member = self._zip.members.get(self.prefix + name)
+        if member is None:
+            raise self.file.corrupt(f"its zip has no member {name!r}")
+        return member
+
+    def read(self, names: Sequence[str]) -> dict[str, bytes]:
+        return dict(zip(names, self._zip.read(list(map(self._member, names)), check=self._has_crcs), strict=True))
+
+    def record(self, name: str) -> Record:
+        if name not in self._records:
+            member = self._member(name)
+            start = self._predicted_start(member)
+            record = Record(self.file.blob, start, member.size, member.crc) if start else self._zip.record(member)
+            if not self._has_crcs:
+                record.checksum = None
+            self._records[name] = record
+        return self._records[name]
+
+    def _predicted_start(self, member: Member) -> int | None:
+        """Where torch would have put the data, if counting back from the next member agrees. That saves a request."""
+        if not self._padded or member.method != STORED or member.size != member.stored_size:
+            return None
+        header, size = member.header, member.size
+        zip64 = 4 + 16 * (size >= OVERFLOW) + 8 * (header >= OVERFLOW) if size >= OVERFLOW or header >= OVERFLOW else 0
+        unpadded = header + LOCAL_HEADER.size + member.name_length + zip64 + _PADDING_HEADER
+        start = unpadded + -unpadded % self._alignment
+        descriptor = _DESCRIPTOR64 if zip64 else _DESCRIPTOR if size else 0
+        return start if start + size + descriptor == self._zip.end_of(member) else None
+
+    def unpickle(self, data: bytes) -> tuple[Any, Context]:
+        inner = self.file.within(MemoryBlob(data, self.file.name, self._has_crcs and self.file.verify))
+        return Unpickler(Cursor(inner)).load(), inner
+
+    def objects(self, inner: Context, catalog: Catalog, folder: str) -> PickledObjects:
+        """For a pickle whose storages are the members of `folder`."""
+        types: dict[str, tuple[str, str | None]] = {}
+        if folder == "data" and not any(name.startswith(f"{self.prefix}data/") for name in self._zip.members):
+            folder = "tensors"  # torch 1.4
+
+        def storage(identifier: tuple[str, Global, str]) -> Storage:
+            storage_class = identifier[1]
+            if storage_class.path not in types:
+                types[storage_class.path] = storage_type(storage_class)
+            kind, dtype = types[storage_class.path]
+            return Storage(kind, dtype, self.record(folder + "/" + identifier[2]), self._big_endian)
+
+        return PickledObjects(inner, catalog, storage)
+
+
+def describe_zip(file: Context) -> Catalog:
+    archive, catalog = TorchArchive(file, ["data.pkl"]), Catalog()
+    root, inner = archive.unpickle(archive.contents["data.pkl"])
+    archive.objects(inner, catalog, "data").flatten(root, inner.size)
+    return catalog
