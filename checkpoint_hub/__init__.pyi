@@ -1,0 +1,34 @@
+from .api.checkpoint import Checkpoint as Checkpoint
+from .api.reading import identify as identify
+from .api.reading import load as load
+from .api.reading import open as open
+from .engine.source import TensorSource as TensorSource
+from .model.errors import AccessDeniedError as AccessDeniedError
+from .model.errors import AmbiguousCheckpointError as AmbiguousCheckpointError
+from .model.errors import AuthenticationError as AuthenticationError
+from .model.errors import CheckpointChangedError as CheckpointChangedError
+from .model.errors import CheckpointError as CheckpointError
+from .model.errors import CheckpointNotFoundError as CheckpointNotFoundError
+from .model.errors import ChecksumError as ChecksumError
+from .model.errors import ClosedError as ClosedError
+from .model.errors import CorruptCheckpointError as CorruptCheckpointError
+from .model.errors import LimitError as LimitError
+from .model.errors import MissingDependencyError as MissingDependencyError
+from .model.errors import OptionError as OptionError
+from .model.errors import StorageError as StorageError
+from .model.errors import TensorNotFoundError as TensorNotFoundError
+from .model.errors import UnknownFormatError as UnknownFormatError
+from .model.errors import UnsafePathError as UnsafePathError
+from .model.errors import UnsupportedFormatError as UnsupportedFormatError
+from .model.errors import UnsupportedTensorError as UnsupportedTensorError
+from .model.info import Graph as Graph
+from .model.info import Operator as Operator
+from .model.info import Output as Output
+from .model.info import Quantization as Quantization
+from .model.info import SourceRange as SourceRange
+from .model.info import TensorInfo as TensorInfo
+from .model.info import VerifyReport as VerifyReport
+from .model.limits import Limits as Limits
+from .storage.cache import Cache as Cache
+
+__version__: str

@@ -1,0 +1,3 @@
+from checkpoint_hub.cli.main import main
+
+main(prog_name="checkpoint-hub")

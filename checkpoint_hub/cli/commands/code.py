@@ -1,0 +1,71 @@
+from typing import Any
+
+import click
+
+import checkpoint_hub as ch
+from checkpoint_hub.cli.options import json_option, opening_options
+from checkpoint_hub.cli.printing import print_json, say
+
+
+def _position(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    file, _colon, offset = text.rpartition(":")
+    if not file or not offset.isdecimal():
+        raise click.BadParameter("write it as FILE:OFFSET, such as code/__torch__.py:240")
+    return file, int(offset)
+
+
+def _print_range(found: ch.SourceRange) -> None:
+    say(f"{found.filename or '<unknown>'}:{found.line}:{found.column}", bold=True)
+    at = 0
+    for number, line in enumerate(found.source.encode().split(b"\n"), found.first_line):
+        start, stop = max(found.start - at, 0), min(found.end - at, len(line))
+        say(f"{number:5} | {line.decode().expandtabs(1)}")
+        if start < stop:
+            before, marked = (len(part.decode(errors="replace")) for part in (line[:start], line[start:stop]))
+            say(f"      | {' ' * before}{'~' * marked}", fg="yellow")
+        at += len(line) + 1
+
+
+@click.command("code")
+@click.argument("url")
+@click.option(
+    "--at",
+    "position",
+    callback=_position,
+    metavar="FILE:OFFSET",
+    help="Show the original source of this byte of generated code.",
+)
+@json_option
+@opening_options
+def command(url: str, position: tuple[str, int] | None, as_json: bool, opening: dict[str, Any]) -> None:
+    """Print a scripted model's generated code, or where a piece of it came from.
+
+    \b
+    Examples:
+      checkpoint-hub code scripted.pt
+      checkpoint-hub code scripted.pt --at code/__torch__.py:240
+    """
+    with ch.open(url, **opening) as checkpoint:
+        code, name = checkpoint.code, checkpoint.details.name
+        if not code:
+            raise ch.OptionError(f"{name} ({checkpoint.format}) has no code. Use `ls` to see its tensors.")
+        found = position and checkpoint.source_at(*position)
+    if position and not found:
+        raise ch.OptionError(
+            f"{name} records no source for {position[0]!r} at byte {position[1]}. Try an offset inside a method."
+        )
+    if found and as_json:
+        print_json(
+            {field: getattr(found, field) for field in ("filename", "line", "column", "text", "start", "end", "source")}
+        )
+    elif found:
+        _print_range(found)
+    elif as_json:
+        print_json(code)
+    else:
+        for file, text in code.items():
+            say(f"# {file}", bold=True)
+            for line in text.split("\n"):
+                say(line)
