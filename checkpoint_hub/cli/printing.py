@@ -2,57 +2,50 @@
 
 import json
 import math
-import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 import click
 
+from checkpoint_hub.explore.text import aligned
+from checkpoint_hub.model.errors import os_errors
 from checkpoint_hub.model.text import printable
 
 #: Exit statuses: damage or a difference was found; anything else went wrong.
 FOUND, FAILED = 1, 2
-#: A longer cell sticks out and does not widen its column.
-_WIDEST_COLUMN = 100
+#: For output whose encoding has no lines and blocks.
+_ASCII_DRAWING = str.maketrans("├└│─×→…█▉▊▋▌▍▎▏▁▂▃▄▅▆▇", "+`|-x>~#####|||..::||#")
 
 
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
+def _echo(text: str, **style: Any) -> None:
+    try:
+        click.secho(text, **style)
+    except UnicodeEncodeError:
+        click.secho(text.translate(_ASCII_DRAWING).encode("ascii", "backslashreplace").decode(), **style)
 
 
 def say(text: str = "", **style: Any) -> None:
-    click.secho(printable(text), **style)
+    _echo(printable(text), **style)
+
+
+def print_text(text: str) -> None:
+    """Lines that are already safe to print, the first as a heading."""
+    heading, _, body = text.partition("\n")
+    _echo(heading, bold=True)
+    if body:
+        _echo(body)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Collection[str] = ()) -> None:
     """Columns named in `right` are aligned right, and empty ones are left out."""
-    columns = []
-    for title, *values in zip(header, *rows, strict=True):
-        cells = [title, *(printable(str(value)) for value in values)]
-        if any(cells[1:]):
-            widths = list(map(_width, cells))
-            full = min(max(widths), _WIDEST_COLUMN)
-            columns.append(
-                [
-                    " " * (full - width) + cell if title in right else cell + " " * (full - width)
-                    for cell, width in zip(cells, widths, strict=True)
-                ]
-            )
-    if lines := ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]:
-        click.secho(lines[0], bold=True)
-        click.echo("\n".join(lines[1:]))
+    if lines := aligned(header, rows, right):
+        print_text("\n".join(lines))
 
 
-def shape_text(shape: Sequence[int]) -> str:
-    return f"[{', '.join('?' if size < 0 else str(size) for size in shape)}]"
-
-
-def shortened(value: object, most: int = 100) -> str:
-    text = str(value[:most] if isinstance(value, list) else value)
-    return text if len(text) <= most else text[: most - 3] + "..."
+def write_file(path: str, contents: bytes) -> None:
+    with os_errors(path), click.open_file(path, "wb") as file:
+        file.write(contents)
 
 
 def _plain(value: Any) -> Any:

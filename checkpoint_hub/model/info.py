@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
 from checkpoint_hub.model.dtypes import ITEMSIZE
 from checkpoint_hub.model.locations import Shape
+from checkpoint_hub.model.text import byte_size, counted, printable, some
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return f"[{', '.join('?' if size < 0 else str(size) for size in shape)}]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +29,13 @@ class Quantization:
     axis: int | None = None
     type: str = "affine"
     shape: Shape | None = None
+
+    def __repr__(self) -> str:
+        if self.scale is None:
+            return printable(f"<Quantization {self.type} blocks of {shape_text(self.shape or ())}>")
+        if isinstance(self.scale, tuple):
+            return f"<Quantization {counted(len(self.scale), 'scale')} along axis {self.axis}>"
+        return f"<Quantization scale {self.scale:.6g}, zero point {self.zero_point}>"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +54,13 @@ class TensorInfo:
     @property
     def nbytes(self) -> int:
         return prod(self.shape) * ITEMSIZE.get(self.dtype, 0)
+
+    def __repr__(self) -> str:
+        facts = [f"{self.dtype} {shape_text(self.shape)}"]
+        facts += [byte_size(self.nbytes)] * all(size >= 0 for size in self.shape)
+        facts += [f"quantised ({self.quantization.type})"] if self.quantization else []
+        facts += [f"tied to {self.tied_to!r}"] * (self.tied_to is not None)
+        return printable(f"<TensorInfo {self.name!r}: {', '.join(facts)}>")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +93,11 @@ class Graph:
     outputs: list[Output]
     operators: list[Operator]
     metadata: Mapping[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        inputs = some([info.name for info in self.inputs]) or "no inputs"
+        outputs = some([output.name for output in self.outputs]) or "no outputs"
+        return f"<Graph {inputs} -> {outputs}: {counted(len(self.operators), 'operator')}>"
 
 
 @dataclass(frozen=True, slots=True)

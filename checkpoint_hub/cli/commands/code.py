@@ -4,7 +4,7 @@ import click
 
 import checkpoint_hub as ch
 from checkpoint_hub.cli.options import json_option, opening_options
-from checkpoint_hub.cli.printing import print_json, say
+from checkpoint_hub.cli.printing import print_json, print_text, say
 
 
 def _position(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
@@ -37,20 +37,24 @@ def _print_range(found: ch.SourceRange) -> None:
     metavar="FILE:OFFSET",
     help="Show the original source of this byte of generated code.",
 )
+@click.option("--source", "beside", is_flag=True, help="Show each line beside its original source.")
 @json_option
 @opening_options
-def command(url: str, position: tuple[str, int] | None, as_json: bool, opening: dict[str, Any]) -> None:
+def command(url: str, position: tuple[str, int] | None, beside: bool, as_json: bool, opening: dict[str, Any]) -> None:
     """Print a scripted model's generated code, or where a piece of it came from.
 
     \b
     Examples:
       checkpoint-hub code scripted.pt
+      checkpoint-hub code scripted.pt --source
       checkpoint-hub code scripted.pt --at code/__torch__.py:240
     """
+    if position and beside:
+        raise click.UsageError("Choose one of --at and --source.")
     with ch.open(url, **opening) as checkpoint:
         code, name = checkpoint.code, checkpoint.details.name
-        if not code:
-            raise ch.OptionError(f"{name} ({checkpoint.format}) has no code. Use `ls` to see its tensors.")
+        # Asking for the listing is what complains if there is no code.
+        listing = checkpoint.listing() if beside or not code else None
         found = position and checkpoint.source_at(*position)
     if position and not found:
         raise ch.OptionError(
@@ -62,6 +66,10 @@ def command(url: str, position: tuple[str, int] | None, as_json: bool, opening: 
         )
     elif found:
         _print_range(found)
+    elif listing and as_json:
+        print_json({file: [line._asdict() for line in lines] for file, lines in listing.files.items()})
+    elif listing:
+        print_text(listing.text())
     elif as_json:
         print_json(code)
     else:

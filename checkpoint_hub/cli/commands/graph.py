@@ -4,54 +4,35 @@ import click
 
 import checkpoint_hub as ch
 from checkpoint_hub.cli.options import json_option, opening_options
-from checkpoint_hub.cli.printing import print_json, print_table, say, shape_text, shortened
-from checkpoint_hub.model.text import counted
-
-
-def _joined(items: tuple[int | str, ...]) -> str:
-    return shortened(", ".join(f"%{item}" if isinstance(item, int) else item for item in items), 60)
-
-
-def _print_graph(position: int, graph: ch.Graph) -> None:
-    say(f"graph {position}: {counted(len(graph.operators), 'operator')}", bold=True)
-    say(", ".join(f"{key}={shortened(value, 40)}" for key, value in graph.metadata.items()))
-    say()
-    print_table(("input", "dtype", "shape"), [(info.name, info.dtype, shape_text(info.shape)) for info in graph.inputs])
-    say()
-    print_table(
-        ("output", "variable", "alias of"),
-        [(output.name, _joined((output.id,)), output.alias_of or "") for output in graph.outputs],
-    )
-    say()
-    rows = [
-        (at, op.type, shortened(op.name, 40), _joined(op.inputs), _joined(op.outputs), _joined(op.tensors))
-        for at, op in enumerate(graph.operators)
-    ]
-    print_table(("#", "operator", "name", "inputs", "outputs", "tensors"), rows, right=["#"])
+from checkpoint_hub.cli.printing import print_json, print_text, say
 
 
 @click.command("graph")
 @click.argument("url")
+@click.option("--dot", is_flag=True, help="Print Graphviz DOT.")
 @json_option
 @opening_options
-def command(url: str, as_json: bool, opening: dict[str, Any]) -> None:
+def command(url: str, dot: bool, as_json: bool, opening: dict[str, Any]) -> None:
     """Show the inputs, outputs and operators of a MegEngine or ONNX graph.
 
     \b
     Examples:
       checkpoint-hub graph model.mge
       checkpoint-hub graph model.onnx --json
+      checkpoint-hub graph model.onnx --dot | dot -Tsvg > model.svg
     """
+    if dot and as_json:
+        raise click.UsageError("Choose one of --dot and --json.")
     with ch.open(url, **opening) as checkpoint:
-        graphs = checkpoint.graphs
-    if not graphs:
-        raise ch.OptionError(
-            f"{checkpoint.details.name} ({checkpoint.format}) has no graph. Use `ls` to see its tensors."
-        )
+        # Asking for the first is what complains if there is none.
+        views = [checkpoint.graph(position) for position in range(len(checkpoint.graphs) or 1)]
     if as_json:
-        print_json({"graphs": graphs})
-        return
-    for position, graph in enumerate(graphs):
-        if position:
-            say()
-        _print_graph(position, graph)
+        print_json({"graphs": [view.graph for view in views]})
+    elif dot:
+        # Graphviz reads UTF-8, whatever the terminal does.
+        click.echo("".join(view.dot() for view in views).encode(), nl=False)
+    else:
+        for view in views:
+            if view is not views[0]:
+                say()
+            print_text(view.text())

@@ -5,10 +5,13 @@ import click
 
 import checkpoint_hub as ch
 from checkpoint_hub.cli.options import json_option, opening_options, selected, selection_options
-from checkpoint_hub.cli.printing import print_json, print_table, say, shape_text, shortened
+from checkpoint_hub.cli.printing import print_json, print_table, print_text, say, write_file
+from checkpoint_hub.explore.text import shortened
+from checkpoint_hub.model.info import shape_text
 from checkpoint_hub.model.text import byte_size, counted
 
 _METADATA_SHOWN = 20
+_TREE_ROWS = 250
 
 
 def _note(info: ch.TensorInfo) -> str:
@@ -35,6 +38,8 @@ def _as_json(checkpoint: ch.Checkpoint, infos: list[ch.TensorInfo]) -> dict[str,
 @click.option(
     "--metadata", "all_metadata", is_flag=True, help=f"Show all metadata, not the first {_METADATA_SHOWN} entries."
 )
+@click.option("--tree", is_flag=True, help="Show a tree, with repeated blocks folded.")
+@click.option("--html", metavar="FILE", help="Write the tree as one web page.")
 @json_option
 @opening_options
 def command(
@@ -43,6 +48,8 @@ def command(
     exclude: Sequence[str],
     labels: bool,
     all_metadata: bool,
+    tree: bool,
+    html: str | None,
     as_json: bool,
     opening: dict[str, Any],
 ) -> None:
@@ -51,11 +58,22 @@ def command(
     \b
     Examples:
       checkpoint-hub ls model.pt
+      checkpoint-hub ls model.pt --tree
+      checkpoint-hub ls model.pt --html model.html
       checkpoint-hub ls hf://distilbert/distilgpt2 --select '*.attn.*'
       checkpoint-hub ls saved_model/ --labels --json
     """
+    if (tree or html) and (as_json or labels or all_metadata):
+        raise click.UsageError("--json, --labels and --metadata are for the flat list: leave out --tree and --html.")
     with ch.open(url, **opening) as whole:
         checkpoint = selected(whole, patterns, exclude)
+        if tree or html:
+            view = checkpoint.tree()
+            if html:
+                write_file(html, view.page().encode())
+            if tree:
+                print_text(view.text(_TREE_ROWS))
+            return
         infos = [checkpoint.info(name) for name in checkpoint]
         names = checkpoint.labels if labels else {}
     if as_json:

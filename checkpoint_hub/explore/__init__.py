@@ -1,0 +1,1 @@
+"""Looking at checkpoints: the tree, statistics, differences, graphs and code, as text and as HTML."""
