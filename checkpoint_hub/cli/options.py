@@ -37,15 +37,19 @@ def _limits(context: click.Context, parameter: click.Parameter, pairs: Sequence[
 
 def opening_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds `open`'s options, and hands them to the command as the dict `opening`."""
-    settings: dict[str, Any] = {"multiple": True, "metavar": "KEY=VALUE", "callback": _settings}
+    settings: dict[str, Any] = {"multiple": True, "metavar": "KEY=VALUE"}
 
     @click.option("--from", "from_format", metavar="FORMAT", help="The input's format, if not told from its content.")
     @click.option("--no-verify", is_flag=True, help="Do not check checksums.")
     @click.option("--cache", is_flag=True, help="Keep fetched bytes on disk, and use those kept.")
     @click.option("--offline", is_flag=True, help="Use only the cache.")
-    @click.option("--storage-option", "storage", help="A setting for the store. Repeatable.", **settings)
-    @click.option("--backend-option", "backend", help="A setting for the format. Repeatable.", **settings)
-    @click.option("--limit", "limits", help="Raise or lower a limit. Repeatable.", **dict(settings, callback=_limits))
+    @click.option(
+        "--storage-option", "storage", help="A setting for the store. Repeatable.", callback=_settings, **settings
+    )
+    @click.option(
+        "--backend-option", "backend", help="A setting for the format. Repeatable.", callback=_settings, **settings
+    )
+    @click.option("--limit", "limits", help="Raise or lower a limit. Repeatable.", callback=_limits, **settings)
     @wraps(command)
     def with_options(
         *,

@@ -83,11 +83,11 @@ def _merged(blob: Blob, segments: list[Segment], gap: int, span: int) -> Iterato
             if steps:
                 yield Request(blob, first, end, steps)
             steps, first, hole, step_stop = [], start, 0, -1
-        if hole > PIECE:
+        small = size <= PIECE and type(target) is memoryview
+        if hole > PIECE or (hole and not small):
             steps.append((end, hole, None, None))
             hole, step_stop = 0, -1
-        small = size <= PIECE and type(target) is memoryview
-        if (small or hole) and (start >= step_stop or len(buffers) > _MOST_BUFFERS):
+        if small and (start >= step_stop or len(buffers) > _MOST_BUFFERS):
             buffers, checked, step_stop = [], [], start + PIECE
             steps.append(Scatter(buffers, checked))
         if hole:

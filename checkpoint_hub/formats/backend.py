@@ -66,7 +66,7 @@ class Context:
         from checkpoint_hub.formats.registry import describe
 
         blob = MemoryBlob(data, name)
-        return cls(blob, LoneFile.PATH, Scope(LoneFile(blob), Access(), {}, describe))
+        return cls(blob, name, Scope(LoneFile(blob), Access(), {}, describe))
 
     @property
     def name(self) -> str:

@@ -54,6 +54,8 @@ class Finder:
             if file.head and not registry.recognise(file):
                 advice = "Put the .index file beside it."
                 raise CheckpointNotFoundError(f"{file.name} is a TensorFlow data shard, which has no names. {advice}")
+        if path.endswith(".distcp") and (index := self._existing(posixpath.join(posixpath.dirname(path), ".metadata"))):
+            return self._open(index)
         file = self._file(path)
         try:
             failure: CheckpointError | None = registry.unrecognised(file) if registry.is_web_page(file) else None
@@ -189,7 +191,11 @@ class Finder:
             advice = "Restore it with Orbax, then save it with flax.serialization or as safetensors."
             return [self._file(path).unsupported("an Orbax checkpoint", advice)]
         indexes = [name for name in names if name.endswith(".index.json")]
-        choosers = [_STATE_FILE] * (_STATE_FILE in names), [".metadata"] * (".metadata" in names), indexes
+        choosers = (
+            [_STATE_FILE] * (_STATE_FILE in names),
+            [".metadata"] * any(name.endswith(".distcp") for name in names),
+            indexes,
+        )
         for chosen in (*choosers, [_SAVED_MODEL] * ("variables/" in names)):
             if found := self._among(path, chosen):
                 # A repository often has the same weights behind two indexes.

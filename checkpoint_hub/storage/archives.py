@@ -2,14 +2,14 @@
 
 import io
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
 from checkpoint_hub.model.errors import CheckpointNotFoundError, UnknownFormatError, corrupt, parsing
 from checkpoint_hub.model.text import printable
 from checkpoint_hub.storage.access import Access
-from checkpoint_hub.storage.blob import MIB, PIECE, Blob, BlobFile, Fill, SliceBlob
+from checkpoint_hub.storage.blob import MIB, PIECE, Blob, BlobFile, Fill, SliceBlob, filler
 from checkpoint_hub.storage.checksums import Piece, gaps, joined, mismatch, updater
 from checkpoint_hub.storage.folder import Folder, entries_among, inside
 from checkpoint_hub.storage.parallel import run_all
@@ -138,17 +138,17 @@ class _StoredMember(SliceBlob):
 
     @contextmanager
     def stream(self, offset: int, size: int) -> Iterator[Fill]:
-        crc, update = 0, updater("crc32")
+        crc = count = 0
 
-        def fill_and_sum(buffers: Sequence[memoryview]) -> None:
-            nonlocal crc
-            fill(buffers)
-            for buffer in buffers:
-                crc = update(buffer, crc)
+        def read_and_sum(buffer: memoryview) -> int:
+            nonlocal crc, count
+            fill((buffer,))
+            crc, count = updater("crc32")(buffer, crc), count + len(buffer)
+            return len(buffer)
 
         with super().stream(offset, size) as fill:
-            yield fill if self._confirmed else fill_and_sum
-        self._seen[offset] = offset, size, crc
+            yield fill if self._confirmed else filler(read_and_sum, self.name)
+        self._seen[offset] = offset, count, crc
 
     def _skim(self, gap: tuple[int, int]) -> Piece:
         self.read_into(gap[0], memoryview(bytearray(gap[1])))

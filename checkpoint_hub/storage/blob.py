@@ -60,10 +60,14 @@ class Blob(ABC):
         """The size before any decompression."""
         return self.size
 
+    def revalidate(self) -> tuple[int | None, str]:
+        """As cheaply as can be: the size, if the store states it, and its mark of this version, if it has one."""
+        return self.size, ""
+
     @property
     def version(self) -> str:
         """Text that differs once the file has changed."""
-        return str(self.size)
+        return f"{self.size}:{self.revalidate()[1]}"
 
     def head(self) -> bytes:
         """The first `HEAD` bytes, or all if there are fewer."""

@@ -20,7 +20,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import Protocol, cast
 
 from checkpoint_hub.model.errors import CheckpointNotFoundError, StorageError, closed
 from checkpoint_hub.storage.access import Access
@@ -117,10 +116,6 @@ class Cache:
                     path.unlink()
 
 
-class _Revalidating(Protocol):
-    def revalidate(self) -> tuple[int | None, str]: ...
-
-
 def _not_cached(name: str) -> str:
     return f"{name} is not in the cache, which is offline. Read it once with the network on."
 
@@ -140,7 +135,7 @@ def remembered(key: str, access: Access, fetch: Callable[[], str]) -> str:
 
 
 def cached(blob: Blob, key: str, access: Access) -> Blob:
-    """`blob`, which has a `revalidate` method, behind the cache if one is in use."""
+    """`blob`, behind the cache if one is in use."""
     return _CachedBlob(blob, access.cache, key, access) if access.cache else blob
 
 
@@ -153,16 +148,16 @@ class _CachedBlob(Blob):
         self._lock = threading.Lock()
         self._fetched = False
 
-    def _open(self) -> tuple[int, str]:
+    def revalidate(self) -> tuple[int, str]:
         with self._lock:
             if self._identity is None:
-                self._identity = self._revalidate()
+                self._identity = self._current()
                 with suppress(OSError):
                     names = map(_EXTENT.fullmatch, os.listdir(self._folder))
                     self._extents = sorted((int(name[1]), int(name[2])) for name in names if name)
             return self._identity
 
-    def _revalidate(self) -> tuple[int, str]:
+    def _current(self) -> tuple[int, str]:
         record, known = self._entry / "file.json", None
         with suppress(OSError, ValueError, KeyError):
             about = json.loads(record.read_text())
@@ -171,7 +166,7 @@ class _CachedBlob(Blob):
             if known is None:
                 raise CheckpointNotFoundError(_not_cached(self.name))
             return known
-        size, validator = cast("_Revalidating", self._origin).revalidate()
+        size, validator = self._origin.revalidate()
         if known and validator == known[1] and size in (None, known[0]):
             return known
         size = self._origin.size
@@ -188,15 +183,11 @@ class _CachedBlob(Blob):
 
     @property
     def size(self) -> int:
-        return self._open()[0]
-
-    @property
-    def version(self) -> str:
-        return "{}:{}".format(*self._open())
+        return self.revalidate()[0]
 
     @contextmanager
     def stream(self, offset: int, size: int) -> Iterator[Fill]:
-        if not self._open()[1]:
+        if not self.revalidate()[1]:
             self._fetched = True
             with self._origin.stream(offset, size) as fill:
                 yield fill

@@ -167,10 +167,6 @@ class _FsspecBlob(Blob):
     def size(self) -> int:
         return self.revalidate()[0]
 
-    @property
-    def version(self) -> str:
-        return "{}:{}".format(*self.revalidate())
-
     @contextmanager
     def stream(self, offset: int, size: int) -> Iterator[Fill]:
         if self._folder.access.closed.is_set():

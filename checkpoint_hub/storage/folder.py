@@ -1,5 +1,6 @@
 """A Folder is anything that holds files by name: a directory, a URL prefix, an archive."""
 
+import os
 import posixpath
 import re
 from abc import ABC, abstractmethod
@@ -31,13 +32,13 @@ class Folder(ABC):
 class LoneFile(Folder):
     """A file object has no neighbours."""
 
-    PATH = "file"
-
     def __init__(self, blob: Blob) -> None:
         self._blob = blob
+        #: Its name may show that it is one shard of several.
+        self.path = os.path.basename(blob.name)
 
     def blob(self, path: str) -> Blob:
-        if path != self.PATH:
+        if path != self.path:
             raise CheckpointNotFoundError(f"{self._blob.name} needs {path!r} beside it. Open it by path or URL.")
         return self._blob
 

@@ -94,10 +94,9 @@ class LocalBlob(Blob):
                 pass
         return self._state[0]
 
-    @property
-    def version(self) -> str:
+    def revalidate(self) -> tuple[int, str]:
         # Without the inode, which differs between machines that mount one file.
-        return f"{self.size}:{self._state and self._state[1]}"
+        return self.size, str(self._state and self._state[1])
 
     @contextmanager
     def stream(self, offset: int, size: int) -> Iterator[Fill]:
@@ -135,6 +134,8 @@ class FileObjectBlob(Blob):
             if getattr(self._file, "closed", False):
                 raise closed(self.name)
             try:
+                if not getattr(self._file, "seekable", lambda: True)():
+                    raise io.UnsupportedOperation
                 position = self._file.tell()
                 yield
                 self._file.seek(position)

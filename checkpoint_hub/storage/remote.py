@@ -167,7 +167,6 @@ class RemoteBlob(Blob):
                 retries.after(failure)
 
     def revalidate(self) -> tuple[int | None, str]:
-        """The size, if the server states it, and the validator, for the price of one byte."""
         with self._lock:
             if self._identity is None:
                 self._first_reply(1).close()

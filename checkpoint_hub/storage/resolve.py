@@ -32,7 +32,8 @@ def resolve(url: Url, access: Access) -> Address:
             raise TypeError(f"expected a path, a URL or a binary file object, not {type(url).__name__}")
         name = getattr(url, "name", None)
         shown = printable(redacted(name)) if isinstance(name, str) else "<file object>"
-        return Address(LoneFile(blob_of_file(url, access, shown)), LoneFile.PATH, None)
+        alone = LoneFile(blob_of_file(url, access, shown))
+        return Address(alone, alone.path, None)
     if isinstance(url, str) and not os.path.lexists(url):
         # Pasted links bring white space along.
         url = hub_url(url.strip()) or (url.strip() if scheme_of(url.strip()) else url)

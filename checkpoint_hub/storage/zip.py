@@ -54,6 +54,7 @@ class ZipArchive:
         self._lock = threading.Lock()
         with parsing(blob.name, "its zip directory"):
             count, size, self.directory_offset = self._find_directory()
+            blob.check_range(self.directory_offset, size, "its zip directory")
             access.limits.check("max_index_bytes", size, blob.name, "the size of its zip directory")
             self._read_directory(self._read(self.directory_offset, size), count)
 

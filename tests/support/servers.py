@@ -69,7 +69,7 @@ def moto():
             "key": "dummy",
             "secret": "dummy",
             "endpoint_url": url,
-            "client_kwargs": {"region_name": "us-east-1"},
+            "client_kwargs": {"region_name": "eu-west-1"},
         }
         s3fs.S3FileSystem(**options).mkdir("bucket")
         yield options

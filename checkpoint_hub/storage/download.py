@@ -1,0 +1,79 @@
+"""Copying blobs to local files, in parallel, so that an interrupted copy goes on where it stopped."""
+
+import os
+import re
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from checkpoint_hub.storage.blob import MIB, PIECE, Blob
+from checkpoint_hub.storage.checksums import updater
+from checkpoint_hub.storage.parallel import run_all
+from checkpoint_hub.storage.progress import Progress
+
+_PART = 8 * MIB
+
+
+class _Copy:
+    """A journal beside the file lists its finished parts, with checksums in case the machine went down."""
+
+    def __init__(self, blob: Blob, path: Path, journal: Path) -> None:
+        self.blob, self._path, self._journal, self._lock = blob, path, journal, threading.Lock()
+        size, validator = blob.size, blob.revalidate()[1]
+        header, lines = f"{size} {validator!a}", []
+        with suppress(OSError):
+            lines = journal.read_text(errors="replace").split("\n")
+        # With no validator, there is no telling whether earlier parts are of this version.
+        if not (validator and lines[:1] == [header] and path.exists()):
+            lines = []
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
+            journal.write_text(header + "\n")
+        with open(path, "ab") as file:
+            file.truncate(size)
+        done = {int(found[1]): int(found[2]) for line in lines[1:] if (found := re.fullmatch(r"(\d+) (\d+)", line))}
+        self.missing = [at for at in range(0, size, _PART) if at not in done or done[at] != self._checksum(at)]
+
+    def length(self, start: int) -> int:
+        return min(_PART, self.blob.size - start)
+
+    def _checksum(self, start: int) -> int:
+        with open(self._path, "rb") as file:
+            file.seek(start)
+            return updater("crc32")(file.read(self.length(start)), 0)
+
+    def fetch(self, start: int, progress: Progress) -> None:
+        size, checksum, buffer = self.length(start), 0, memoryview(bytearray(PIECE))
+        with self.blob.stream(start, size) as fill, open(self._path, "r+b") as file:
+            file.seek(start)
+            for at in range(0, size, PIECE):
+                piece = buffer[: size - at]
+                fill((piece,))
+                checksum = updater("crc32")(piece, checksum)
+                file.write(piece)
+                progress.advance(len(piece))
+        with self._lock, open(self._journal, "a") as journal:
+            journal.write(f"\n{start} {checksum}\n")
+
+    def finish(self) -> None:
+        try:
+            self.blob.confirm()
+        except OSError:
+            self._journal.unlink()
+            raise
+        with open(self._path, "r+b") as file:
+            os.fsync(file.fileno())
+
+
+def copy_blobs(blobs: Mapping[Path, Blob], journals: Path, show_progress: bool | None) -> None:
+    """Write each blob to its path. `journals` is a folder that keeps track from one attempt to the next."""
+    journals.mkdir(parents=True, exist_ok=True)
+    copies = [
+        _Copy(blob, path, journals / f"{updater('crc32')(os.fsencode(path), 0):08x}") for path, blob in blobs.items()
+    ]
+    parts = [(copy, start) for copy in copies for start in copy.missing]
+    streams = max((blob.profile.streams for blob in blobs.values()), default=1)
+    with Progress(show_progress, "download", lambda: sum(copy.length(start) for copy, start in parts)) as progress:
+        run_all(lambda part: part[0].fetch(part[1], progress), parts, streams)
+    run_all(_Copy.finish, copies, streams)

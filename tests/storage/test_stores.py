@@ -1,0 +1,237 @@
+"""Each store, against a real server."""
+
+import asyncio
+import json
+import multiprocessing
+import os
+import pickle
+import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
+
+import fsspec
+import numpy as np
+import pytest
+import s3fs
+
+import checkpoint_hub as ch
+from checkpoint_hub.storage.urls import hub_url
+from tests.support import servers
+from tests.support.corpus import ROOT, Case, cases, path_of
+from tests.support.files import assert_equal, random_tensors, safetensors_bytes, torch_bytes, written, zip_bytes
+
+TENSORS = random_tensors()
+DATA = safetensors_bytes(TENSORS)
+
+
+def _check_corpus(base, escape=quote, **options):
+    for case in cases():
+        case.check(ch.load(f"{base}/{escape(case.path.relative_to(ROOT).as_posix())}", **case.options, **options))
+
+
+@pytest.mark.skipif(not servers.NGINX and not os.environ.get("CI"), reason="needs nginx")
+@pytest.mark.parametrize("directives", ["", "autoindex on; gzip on; gzip_types *; gzip_min_length 1;"])
+def test_corpus_from_nginx(directives):
+    with servers.nginx(ROOT, directives) as url:
+        _check_corpus(url)
+
+
+def test_corpus_from_pythons_server():
+    with servers.python_server(ROOT) as url:
+        _check_corpus(url)
+        # With a listing, a folder needs no state file.
+        Case("tf-bundle/strings").check(ch.load(f"{url}/tf-bundle/strings"))
+
+
+def test_corpus_from_s3(s3_options):
+    s3fs.S3FileSystem(**s3_options).put(str(ROOT), "bucket/corpus", recursive=True)
+    _check_corpus("s3://bucket/corpus", str, storage_options=s3_options)
+    Case("tf-bundle/strings").check(ch.load("s3://bucket/corpus/tf-bundle/strings/", storage_options=s3_options))
+
+
+def test_a_replaced_s3_object_is_noticed(s3_options):
+    store = s3fs.S3FileSystem(**s3_options)
+    store.pipe_file("bucket/replaced", DATA)
+    with ch.open("s3://bucket/replaced", storage_options=s3_options) as checkpoint:
+        store.pipe_file("bucket/replaced", safetensors_bytes(random_tensors(1)))
+        with pytest.raises(ch.CheckpointChangedError):
+            checkpoint.load()
+
+
+def test_a_replaced_object_is_noticed_on_any_file_system():
+    memory = fsspec.filesystem("memory")
+    memory.pipe_file("/replaced", DATA)
+    with ch.open("memory://replaced") as checkpoint:
+        assert_equal(checkpoint.load(), TENSORS)
+        memory.pipe_file("/replaced", safetensors_bytes(random_tensors(1)))
+        with pytest.raises(ch.CheckpointChangedError):
+            checkpoint.load()
+
+
+@pytest.mark.parametrize("name", ["a b.pt", "m[1].pt", "a::b", "100%25", "modèle#1", "what?"])
+def test_odd_names(tmp_path, server, name):
+    written(tmp_path / "m1.pt", b"another file")
+    path = written(tmp_path / name, DATA)
+    for url in (path, str(path), path.as_uri(), f"file://{path}", f" {server.url}/{quote(name)}\n"):
+        assert_equal(ch.load(url), TENSORS)
+
+
+def test_siblings_keep_the_query(tmp_path, server):
+    case = Case("tf-bundle/multi-shard")
+    shutil.copytree(case.folder, tmp_path / "run")
+    server.fault = lambda exchange: exchange.query == "sig=a%2Fb&x=1" or exchange.refuse(403)
+    for name in ("model.ckpt", "model.ckpt.index", "model.ckpt.data-00001-of-00003", ""):
+        case.check(ch.load(f"{server.url}/run/{name}?sig=a%2Fb&x=1"))
+
+
+def test_chained_urls(tmp_path, server):
+    written(tmp_path / "two.zip", zip_bytes({"a/model": DATA, "b/model": safetensors_bytes(random_tensors(1))}))
+    written(tmp_path / "model", DATA)
+    for url in (
+        f"zip://a/model::{server.url}/two.zip",
+        f"zip://a::{tmp_path}/two.zip",
+        f"simplecache::{server.url}/model",
+    ):
+        with ch.open(url) as checkpoint:
+            assert_equal(pickle.loads(pickle.dumps(checkpoint)).load(), TENSORS)
+    written(tmp_path / "model", safetensors_bytes(random_tensors(1)))
+    assert_equal(ch.load(f"simplecache::{server.url}/model"), random_tensors(1))
+    ch.open(f"zip://a::{server.url}/two.zip", storage_options={"http": {"headers": {"X-Key": "k"}}}).close()
+    assert server.log[-1].request["x-key"] == "k"
+
+
+def test_proxy_variables(tmp_path, server, monkeypatch):
+    written(tmp_path / "model", DATA)
+    unserved = f"127.0.0.1:{servers.free_port()}"
+    monkeypatch.setenv("http_proxy", server.url.replace("//", "//me:pass@"))
+    monkeypatch.setenv("no_proxy", "")
+    assert_equal(ch.load(f"http://{unserved}/model"), TENSORS)
+    assert (server.log[0].request["host"], server.log[0].request["proxy-authorization"]) == (
+        unserved,
+        "Basic bWU6cGFzcw==",
+    )
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with pytest.raises(ch.StorageError, match="cannot be reached"):
+        ch.open(f"http://{unserved}/model", storage_options={"retries": 0})
+
+
+def test_mistakes_in_urls_and_options_are_named(server):
+    with pytest.raises(ch.OptionError, match="no protocol 'htps'"):
+        ch.open("htps://localhost/model")
+    with pytest.raises(ch.OptionError, match="no storage option 'header'"):
+        ch.open(f"{server.url}/model", storage_options={"header": {}})
+
+
+@pytest.fixture
+def hub(tmp_path, server, monkeypatch):
+    """Publishes a commit of org/model on a server with the Hub's routes."""
+    monkeypatch.setenv("HF_ENDPOINT", server.url)
+    monkeypatch.setenv("HF_TOKEN", "hf_dummy")
+
+    def publish(commit, files):
+        for name, data in files.items():
+            written(tmp_path / f"org/model/resolve/{commit}/{name}", data)
+        about = json.dumps({"sha": commit, "siblings": [{"rfilename": name} for name in files]}).encode()
+        for revision in ("main", commit):
+            written(tmp_path / f"api/models/org/model/revision/{revision}", about)
+
+    return publish
+
+
+def test_hub_finds_the_weights_and_pins_a_commit(hub, server):
+    hub("aaa", {"config.json": b"{}", "pytorch_model.bin": torch_bytes(random_tensors(2)), "model.safetensors": DATA})
+    with ch.open("hf://org/model") as checkpoint:
+        hub("bbb", {"odd/name.pt": torch_bytes(random_tensors(1)), "README.md": b"# model"})
+        assert_equal(checkpoint.load(), TENSORS)
+        assert_equal(pickle.loads(pickle.dumps(checkpoint)).load(), TENSORS)
+    assert_equal(ch.load("hf://org/model"), random_tensors(1))
+    for url in ("hf://org/model@aaa/pytorch_model.bin", "https://huggingface.co/org/model/blob/aaa/pytorch_model.bin"):
+        assert_equal(ch.load(url), random_tensors(2))
+    assert {exchange.request["authorization"] for exchange in server.log} == {"Bearer hf_dummy"}
+    with pytest.raises(ch.CheckpointNotFoundError, match="HF_TOKEN"):
+        ch.open("hf://org/other")
+
+
+def test_hub_finds_sharded_weights_and_works_offline(hub, server, tmp_path):
+    case = Case("safetensors/safetensors-sharded")
+    hub("aaa", {path.name: path.read_bytes() for path in case.folder.iterdir()})
+    case.check(ch.load("hf://org/model", cache=True))
+    server.log.clear()
+    case.check(ch.load("hf://org/model", cache=ch.Cache(offline=True)))
+    assert not server.log
+
+
+@pytest.mark.parametrize(
+    ("link", "url"),
+    [
+        ("https://huggingface.co/org/model", "hf://org/model@main"),
+        ("huggingface.co/org/model/tree/v1/onnx", "hf://org/model@v1/onnx"),
+        ("https://hf.co/datasets/org/set/resolve/main/a%20b.npz?download=true", "hf://datasets/org/set@main/a b.npz"),
+        ("https://huggingface.co/org/model/blob/refs%2Fpr%2F3/m.bin", "hf://org/model@refs%2Fpr%2F3/m.bin"),
+        ("https://huggingface.co/gpt2/resolve/main/m.bin", "hf://gpt2@main/m.bin"),
+        ("https://huggingface.co.example.com/org/model", None),
+    ],
+)
+def test_pasted_hub_links(link, url):
+    assert hub_url(link) == url
+
+
+@pytest.fixture(params=["disk", "http", "s3"])
+def anywhere(request, tmp_path, server):
+    """An open checkpoint on each kind of store."""
+    path = written(tmp_path / "bucket/model", DATA)
+    s3 = {"storage_options": {"anon": True, "endpoint_url": server.url}}
+    url, options = {"disk": (path, {}), "http": (f"{server.url}/bucket/model", {}), "s3": ("s3://bucket/model", s3)}[
+        request.param
+    ]
+    with ch.open(url, **options) as checkpoint:
+        yield checkpoint
+
+
+def test_works_from_threads_and_inside_an_event_loop(anywhere):
+    async def in_a_loop():
+        return anywhere.load()
+
+    assert_equal(asyncio.run(in_a_loop()), TENSORS)
+    with ThreadPoolExecutor(8) as threads:
+        rows = list(threads.map(lambda row: anywhere.read("layer1.weight", row), range(64)))
+    np.testing.assert_array_equal(rows, TENSORS["layer1.weight"][:64])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_works_after_fork(anywhere):
+    def check():
+        assert_equal(anywhere.load(), TENSORS)
+
+    check()
+    children = [multiprocessing.get_context("fork").Process(target=check) for _ in range(2)]
+    for child in children:
+        child.start()
+    check()
+    for child in children:
+        child.join(60)
+    assert [child.exitcode for child in children] == [0, 0]
+
+
+def test_nothing_outlives_close(tmp_path):
+    def resources():
+        return len(os.listdir("/dev/fd")), set(threading.enumerate())
+
+    with servers.python_server(ROOT) as plain, servers.FaultServer(tmp_path) as ranges:
+        written(tmp_path / "model", DATA)
+        urls = [path_of(case) for case in ("tf-bundle/multi-shard", "tf-bundle/archive-targz", "keras/keras-v3")]
+        for url in (*urls, f"{plain}/tf-bundle/many-tensors/ckpt", f"{ranges.url}/model"):
+            before = resources()
+            with ch.open(url, progress=True) as checkpoint:
+                checkpoint.load()
+                next(iter(checkpoint.items()))
+            # The server's own threads and sockets, which are in this process, take a moment to follow.
+            deadline = time.monotonic() + 5
+            while (after := resources()) != before and after[0] >= before[0] and time.monotonic() < deadline:
+                time.sleep(0.01)
+            assert after[0] <= before[0]
+            assert after[1] <= before[1]
+            with pytest.raises(ch.ClosedError):
+                checkpoint.load()
