@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import ItemsView, Iterator, Mapping, Sequence, ValuesView
-from typing import Any, Self
+from collections.abc import Callable, ItemsView, Iterator, Mapping, Sequence, ValuesView
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 from checkpoint_hub.api.exploring import Exploring
 from checkpoint_hub.engine.source import TensorSource
@@ -12,6 +13,9 @@ from checkpoint_hub.model.dtypes import Array
 from checkpoint_hub.model.errors import OptionError, TensorNotFoundError, no_such_tensor
 from checkpoint_hub.model.info import Graph, SourceRange, VerifyReport
 from checkpoint_hub.model.text import some
+
+if TYPE_CHECKING:
+    from checkpoint_hub.api.filling import LoadReport
 
 
 class _Items(ItemsView[str, "Array"]):
@@ -150,6 +154,7 @@ class Checkpoint(Exploring, Mapping[str, "Array"]):
     ) -> dict[str, Any]:
         """Every tensor, in one planned parallel pass.
 
+        `framework` is "numpy", "torch", "jax" or "tensorflow", and `device` one of its devices.
         `dtype` casts floating-point tensors only. With `share_tied`, tied names get one and the same array.
         """
         source: TensorSource = self.source
@@ -157,13 +162,31 @@ class Checkpoint(Exploring, Mapping[str, "Array"]):
             from checkpoint_hub.engine.casting import Cast
 
             source = Cast(source, dtype)
+        read: Callable[[Sequence[str]], dict[str, Any]] = source.read_many
         if framework != "numpy" or device is not None:
-            raise OptionError("Only numpy arrays on the host can be loaded.")
+            from checkpoint_hub.api.handover import tensors_for
+
+            read = partial(tensors_for, framework, device, source)
         if not share_tied:
-            return source.read_many(list(self))
+            return read(list(self))
         owners = {name: source.info(name).tied_to or name for name in self}
-        arrays = source.read_many(list(dict.fromkeys(owners.values())))
+        arrays = read(list(dict.fromkeys(owners.values())))
         return {name: arrays[owner] for name, owner in owners.items()}
+
+    def load_into(self, model: Any, *, strict: bool = True) -> LoadReport:
+        """Fill a `torch.nn.Module`, a Keras model or a dict of arrays in place, checking names and shapes first.
+
+        Without `strict`, names that only one side has are reported, not refused.
+        """
+        from checkpoint_hub.api.filling import fill
+
+        return fill(model, self.source, strict)
+
+    def to_dask(self, name: str, chunks: Any = None) -> Any:
+        """A lazy `dask.array.Array`. Each chunk is a `read`; by default, of whole rows."""
+        from checkpoint_hub.api.dask_arrays import dask_array
+
+        return dask_array(self.source, name, chunks)
 
     def verify(self) -> VerifyReport:
         """Check every checksum, and that every tensor's bytes are there. Damage is reported, not raised."""

@@ -1,14 +1,18 @@
 """The framing: a header, records and a footer, all in units of 64 bytes. A record's key is its offset."""
 
+import os
 import struct
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
-from typing import IO, Any, Self
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any, Self
 
 from checkpoint_hub.model.errors import OptionError, UnknownFormatError, UnsupportedFormatError, corrupt
 from checkpoint_hub.storage.access import Access
 from checkpoint_hub.storage.blob import Blob
 from checkpoint_hub.storage.resolve import Url, resolve
+
+if TYPE_CHECKING:
+    from checkpoint_hub.storage.sink import Sink
 
 UNIT = 64
 MAGIC = b"PYTORCH1"
@@ -111,12 +115,30 @@ class RecordReader:
 
 
 class RecordWriter:
-    """Writes records in one pass, never seeking. The footer, and so a valid file, comes only with `close()`."""
+    """Writes records in one pass, never seeking. The footer, and so a valid file, comes only with `close()`.
 
-    def __init__(self, file: IO[bytes], *, version: int = 2, filler: int = 0xEF) -> None:
+    `target` is an open binary file, which stays open, or a path or URL, where nothing changes until `close()`.
+    """
+
+    def __init__(
+        self,
+        target: "Url | Sink",
+        *,
+        version: int = 2,
+        filler: int = 0xEF,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
         if version not in _VERSIONS:
             raise OptionError(f"PYTORCH1 has no version {version!r}. Use 1 or 2.")
-        self._file, self._filler = file, bytes([filler])
+        self._filler, self._publishing = bytes([filler]), ExitStack()
+        if isinstance(target, str | os.PathLike):
+            from checkpoint_hub.storage.destination import destination_of
+
+            destination, name = destination_of(target, storage_options)
+            if not name:
+                raise OptionError(f"{destination.shown(name)} is a folder. Pass the path of a file.")
+            target = self._publishing.enter_context(destination.create(name))
+        self._file = target
         self._key = self._last_key = UNIT
         self._closed = False
         self._unit(_HEADER.pack(MAGIC, version))
@@ -126,8 +148,7 @@ class RecordWriter:
 
     def write(self, payload: Any) -> int:
         """Add a record from anything with contiguous bytes, and return its key."""
-        data = memoryview(payload)
-        return self.write_pieces([data], data.nbytes)
+        return self.write_pieces([payload], memoryview(payload).nbytes)
 
     def write_pieces(self, pieces: Iterable[bytes | memoryview], size: int) -> int:
         """Add a record of `size` bytes without holding it whole, and return its key."""
@@ -136,9 +157,10 @@ class RecordWriter:
         self._closed = True  # until the record is whole
         self._unit(_FRAME.pack(_RECORD_TAG, size))
         written = 0
-        for piece in pieces:
-            self._file.write(piece)
-            written += memoryview(piece).nbytes
+        for piece in map(memoryview, pieces):
+            if piece.nbytes:
+                self._file.write(piece.cast("B") if piece.c_contiguous else piece.tobytes())
+                written += piece.nbytes
         if written != size:
             raise OptionError(f"A record was announced as {size:,} bytes and had {written:,}. Write the file again.")
         self._file.write(self._filler * (UNIT - size % UNIT))
@@ -146,13 +168,21 @@ class RecordWriter:
         return self._last_key
 
     def close(self) -> None:
-        if not self._closed:
-            self._closed = True
+        """After a record that failed, there is no footer and nothing is published."""
+        if self._closed:
+            self._abandon()
+            return
+        self._closed = True
+        with self._publishing:
             self._unit(_FRAME.pack(_FOOTER_TAG, self._last_key))
+
+    def _abandon(self) -> None:
+        self._closed = True
+        with suppress(InterruptedError), self._publishing:
+            raise InterruptedError
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        if error_type is None:
-            self.close()
+        self.close() if error_type is None else self._abandon()

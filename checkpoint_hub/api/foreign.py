@@ -1,0 +1,104 @@
+"""Other frameworks' tensors, seen as numpy arrays. A framework is never imported: whoever has its tensors did that."""
+
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from checkpoint_hub.model.dtypes import ITEMSIZE, Array, dtype_name, numpy_dtype
+from checkpoint_hub.model.errors import UnsupportedTensorError
+from checkpoint_hub.model.info import Quantization
+from checkpoint_hub.model.locations import Shape
+
+_TORCH_QUANTIZED = {"qint8": "int8", "quint8": "uint8", "qint32": "int32"}
+
+
+class Foreign(NamedTuple):
+    dtype: str
+    shape: Shape
+    #: Equal for tensors that are the very same elements.
+    identity: Hashable
+    #: The values on the host, with any strides and byte order, and where possible without a copy.
+    fetch: Callable[[], Array]
+    quantization: Quantization | None = None
+
+
+def is_torch(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_tensor(value: Any) -> bool:
+    return hasattr(value, "__array__") and not isinstance(value, np.generic | type)
+
+
+def foreign(name: str, value: Any) -> Foreign:
+    found = _of_torch(name, value) if is_torch(value) else _of_array(name, value)
+    if found.dtype not in ITEMSIZE:
+        raise UnsupportedTensorError(f"Tensor {name!r} has the dtype {found.dtype}, which no format holds. Cast it.")
+    return found
+
+
+def _of_torch(name: str, tensor: Any) -> Foreign:
+    torch, dtype = sys.modules["torch"], str(tensor.dtype).removeprefix("torch.")
+    if tensor.is_meta or tensor.is_nested or torch.nn.parameter.is_lazy(tensor) or hasattr(tensor, "full_tensor"):
+        cause = "it is a meta, nested, distributed or uninitialised tensor"
+        raise UnsupportedTensorError(f"Tensor {name!r} has no plain values: {cause}. Make it an ordinary tensor first.")
+    dtype, shape = _TORCH_QUANTIZED.get(dtype, dtype), tuple(tensor.shape)
+
+    def fetch() -> Array:
+        plain = tensor.int_repr() if tensor.is_quantized else tensor.detach()
+        plain = (plain if plain.layout == torch.strided else plain.to_dense()).cpu().resolve_conj().resolve_neg()
+        if numpy_dtype(dtype).isbuiltin != 1:
+            plain = plain.view(torch.int16 if ITEMSIZE[dtype] == 2 else torch.uint8)
+        return np.asarray(plain.numpy()).view(numpy_dtype(dtype))
+
+    if tensor.is_quantized or tensor.layout != torch.strided or not tensor.data_ptr():
+        return Foreign(dtype, shape, id(tensor), fetch, _torch_scale(tensor) if tensor.is_quantized else None)
+    place = tensor.device, tensor.data_ptr(), tensor.stride(), tensor.is_conj(), tensor.is_neg()
+    return Foreign(dtype, shape, (place, dtype, shape), fetch)
+
+
+def _torch_scale(tensor: Any) -> Quantization:
+    if "per_tensor" in str(tensor.qscheme()):
+        return Quantization(tensor.q_scale(), tensor.q_zero_point())
+    scales, zeros = tensor.q_per_channel_scales().tolist(), tensor.q_per_channel_zero_points().tolist()
+    return Quantization(tuple(scales), tuple(zeros), tensor.q_per_channel_axis())
+
+
+def _numpy_name(dtype: np.dtype[Any]) -> str:
+    return "bytes" if dtype.kind in "SUT" else str(dtype) if dtype.names else dtype_name(dtype)
+
+
+def _of_array(name: str, value: Any) -> Foreign:
+    if isinstance(value, np.ma.MaskedArray):
+        raise UnsupportedTensorError(f"Tensor {name!r} has a mask, which no format holds. Pass its filled() values.")
+    if not isinstance(value, np.ndarray) and not (hasattr(value, "dtype") and hasattr(value, "shape")):
+        value = np.asarray(value)
+    # TensorFlow has dtypes of its own, and Keras gives names.
+    given = getattr(value.dtype, "as_numpy_dtype", value.dtype)
+    try:
+        dtype = _numpy_name(numpy_dtype(given) if isinstance(given, str) else np.dtype(given))
+    except TypeError:
+        dtype = str(given)
+    shape = tuple(map(int, value.shape))
+    if isinstance(value, np.ndarray):
+        identity: Hashable = value.__array_interface__["data"][0], value.strides, shape, value.dtype
+    else:
+        identity = id(value)
+
+    def fetch() -> Array:
+        array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
+        if dtype == "bytes":
+            # A lone string goes through numpy's own text type, which drops zero bytes at its end.
+            items = [value.numpy()] if not shape and hasattr(value, "numpy") else array.reshape(-1).tolist()
+            return np.fromiter((_as_bytes(name, item) for item in items), object).reshape(shape)
+        return array
+
+    return Foreign(dtype, shape, identity, fetch)
+
+
+def _as_bytes(name: str, item: Any) -> bytes:
+    if not isinstance(item, str | bytes):
+        raise UnsupportedTensorError(f"Tensor {name!r} holds a {type(item).__name__}. Give it a numeric dtype.")
+    return item.encode(errors="surrogatepass") if isinstance(item, str) else item

@@ -1,0 +1,53 @@
+"""Which of a checkpoint's tensors each variable of a Keras model is."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from checkpoint_hub.engine.source import TensorSource
+from checkpoint_hub.model.errors import OptionError
+
+
+class _Recorder:
+    """Stands in for Keras's weights file, to learn the path under which each variable would be saved."""
+
+    def __init__(self, found: dict[int, str], path: str = "") -> None:
+        self._found, self._path = found, path
+
+    def make(self, path: str, metadata: Any = None) -> "_Recorder":
+        return _Recorder(self._found, path.replace("\\", "/"))
+
+    def __setitem__(self, key: str, variable: Any) -> None:
+        self._found.setdefault(id(variable), f"{self._path}/vars/{key}".lstrip("/"))
+
+
+def _saved_paths(model: Any) -> dict[int, str]:
+    """By a variable's id. Keras 3 has no public way to ask; without this one, only the variables' own paths match."""
+    found: dict[int, str] = {}
+    if save_state := getattr(sys.modules.get("keras.src.saving.saving_lib"), "_save_state", None):
+        save_state(model, _Recorder(found), None, inner_path="", visited_saveables=set())
+    return found
+
+
+def _spellings(variable: Any, model_name: str) -> Iterator[str]:
+    path = getattr(variable, "path", variable.name).removesuffix(":0")
+    yield path
+    yield path.removeprefix(f"{model_name}/")
+
+
+def keras_variables(model: Any, source: TensorSource) -> dict[str, Any]:
+    """The variables by the checkpoint's names for them, or else by their own paths."""
+    if not model.weights:
+        raise OptionError("The Keras model has no weights yet. Build it, or call it once, before load_into().")
+    known = {label: name for name, label in source.details.labels().items()} | {name: name for name in source.names()}
+    saved = _saved_paths(model) if source.details.format == "keras" else {}
+    optimizer = getattr(getattr(model, "optimizer", None), "variables", ())
+    wanted = [*model.weights, *(variable for variable in optimizer if saved.get(id(variable)) in known)]
+    names = []
+    for variable in wanted:
+        spellings = list(_spellings(variable, model.name))
+        names.append(next((known[one] for one in (saved.get(id(variable)), *spellings) if one in known), spellings[0]))
+    if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
+        raise OptionError(f"Several of the model's variables are called {repeated[0]!r}. Pass a dict of them instead.")
+    return dict(zip(names, wanted, strict=True))

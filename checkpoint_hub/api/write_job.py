@@ -1,0 +1,115 @@
+"""Writing a checkpoint's files, here or on an executor, and putting them in place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from checkpoint_hub.engine.contents import Contents
+from checkpoint_hub.formats.writers import Writer
+from checkpoint_hub.model.errors import OptionError
+from checkpoint_hub.storage.destination import CheckpointExistsError, Destination
+from checkpoint_hub.storage.progress import Progress
+from checkpoint_hub.storage.publishing import publish_shards, withdraw_shards
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+
+class _WriteFile:
+    """One task. It is no tuple or dataclass, which Dask would take apart, and its repr shows no credentials."""
+
+    def __init__(self, writer: Writer, contents: Contents, destination: Destination, name: str) -> None:
+        self._writer, self._contents, self._destination, self._name = writer, contents, destination, name
+
+    def __call__(self, advance: Callable[[int], None] | None = None) -> tuple[Any, int]:
+        with self._destination.create(self._name) as sink:
+            sink.advance = advance or sink.advance
+            receipt = self._writer.write(self._contents, sink)
+        return receipt, sink.position
+
+
+def write_checkpoint_file(task: Callable[[], tuple[Any, int]], _attempt: str) -> tuple[Any, int]:
+    """Dask reuses the result of a call that it has seen, so `_attempt` makes each one new."""
+    return task()
+
+
+def _run_on(executor: Executor, tasks: Sequence[_WriteFile], advance: Callable[[int], None]) -> list[tuple[Any, int]]:
+    from concurrent.futures import Future, as_completed, wait
+    from uuid import uuid4
+
+    futures: list[Future[tuple[Any, int]]] = []
+    try:
+        futures.extend(executor.submit(write_checkpoint_file, task, uuid4().hex) for task in tasks)
+        for future in as_completed(futures):
+            advance(future.result()[1])
+    except Exception:
+        # A task that still ran would leave its shard behind after the clean-up. Dask claims to cancel even those.
+        wait(futures)
+        raise
+    finally:
+        for future in futures:
+            future.cancel()
+    return [future.result() for future in futures]
+
+
+@dataclass(repr=False)
+class Job:
+    """`name` stands for the checkpoint in either layout: one file, or an index and shards. Each replaces the other."""
+
+    writer: Writer
+    destination: Destination
+    name: str
+    #: Whether the caller named the index itself.
+    wants_index: bool
+    executor: Executor | None
+    size: int = 0
+
+    def __post_init__(self) -> None:
+        self._layout = self.writer.layout(self.name)
+
+    def check(self, sharded: bool, overwrite: bool) -> None:
+        destination, layout = self.destination, self._layout
+        if layout is None and (sharded or self.wants_index):
+            raise OptionError(
+                f"{destination.shown(self.name)}: this format has no shards. Choose safetensors, torch or tf-bundle."
+            )
+        for name in () if overwrite else (self.name, layout.index_name if layout else self.name):
+            if destination.exists(name):
+                raise CheckpointExistsError(
+                    f"{destination.shown(name)} exists. Choose another name, or pass overwrite=True (--force)."
+                )
+
+    def run(self, shards: Sequence[Contents], progress: Progress) -> list[str]:
+        """Returns the names of the files, the one to open first."""
+        destination, layout = self.destination, self._layout
+
+        def write(names: Sequence[str]) -> list[Any]:
+            tasks = [
+                _WriteFile(self.writer, shard, destination, name) for shard, name in zip(shards, names, strict=True)
+            ]
+            if self.executor is None:
+                results = [task(progress.advance) for task in tasks]
+            else:
+                results = _run_on(self.executor, tasks, progress.advance)
+            self.size += sum(size for _, size in results)
+            return [receipt for receipt, _ in results]
+
+        def is_stale(name: str) -> bool:
+            """A loader might prefer it to the new checkpoint. A source is kept, unless it is the target too."""
+            is_source = any(destination.is_same(name, file) for file in shards[0].source.details.files[:1])
+            is_target = name == self.name and not self.wants_index
+            return (is_target or not is_source) and destination.exists(name)
+
+        if layout and (len(shards) > 1 or self.wants_index or self.writer.always_indexed):
+            files, index_size = publish_shards(destination, layout, len(shards), write)
+            self.size += index_size
+            if is_stale(self.name):
+                destination.remove(self.name)
+        else:
+            withdraws = layout is not None and is_stale(layout.index_name)
+            write(files := [self.name])
+            if layout and withdraws:
+                withdraw_shards(destination, layout)
+        return files + self.writer.finish(destination, self.name)

@@ -1,0 +1,108 @@
+"""Writing to any store that fsspec reaches."""
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from checkpoint_hub.model.text import printable
+from checkpoint_hub.storage.destination import Destination, hidden_name
+from checkpoint_hub.storage.filesystems import filesystem, store_errors
+from checkpoint_hub.storage.sink import Sink
+from checkpoint_hub.storage.urls import redacted
+
+#: Here an upload is invisible until it is committed. Elsewhere it goes to a hidden name, and is moved.
+_COMMITTING = ("s3", "s3a", "gs", "gcs", "memory")
+#: These steer our own range reads; a file system would refuse them.
+_READING_OPTIONS = ("retries", "timeout")
+
+
+class StoreDestination(Destination):
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        self._url, self._scheme = url, url.partition(":")[0].lower()
+        own = options[self._scheme] if isinstance(options.get(self._scheme), dict) else options
+        self._options = {key: value for key, value in own.items() if key not in _READING_OPTIONS}
+
+    def shown(self, name: str) -> str:
+        folder = redacted(self._url)
+        return printable(folder + name if folder.endswith("/") else f"{folder}/{name}")
+
+    @contextmanager
+    def _at(self, name: str) -> Iterator[tuple[Any, str]]:
+        """The file system and the file's path. fsspec keeps the former, for each process."""
+        system, root = filesystem(self._url, self._options)
+        with store_errors(self.shown(name)):
+            yield system, posixpath.join(root, name)
+
+    def names(self) -> set[str]:
+        with self._at("") as (system, folder), suppress(FileNotFoundError):
+            system.invalidate_cache()
+            entries = system.ls(folder, detail=True)
+            return {posixpath.basename(entry["name"]) for entry in entries if entry["type"] != "directory"}
+        return set()
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[Sink]:
+        commits = self._scheme in _COMMITTING
+        draft = name if commits else hidden_name(name)
+        with self._at(draft) as (system, path):
+            if commits:
+                file = system.open(path, "wb", autocommit=False)
+            else:
+                with suppress(OSError):  # If the folder is still absent, the next line says so.
+                    system.makedirs(posixpath.dirname(path), exist_ok=True)
+                file = system.open(path, "wb")
+
+        def emit(data: memoryview) -> None:
+            with store_errors(self.shown(name)):
+                file.write(data)
+
+        try:
+            sink = Sink(emit)
+            yield sink
+            sink.flush()
+            with store_errors(self.shown(name)):
+                file.close()
+                file.commit() if commits else self.move(draft, name)
+        except BaseException:
+            # The first error is the one to report.
+            with suppress(Exception):
+                if commits:
+                    _abandon(file)
+                else:
+                    file.close()
+                    self.remove(draft)
+            raise
+
+    def read(self, name: str) -> bytes:
+        with self._at(name) as (system, path):
+            return bytes(system.cat_file(path))
+
+    def move(self, name: str, to: str) -> None:
+        with self._at(name) as (system, path):
+            system.mv(path, posixpath.join(posixpath.dirname(path), to))
+
+    def copy(self, name: str, to: str) -> None:
+        with self._at(name) as (system, path):
+            with suppress(NotImplementedError):
+                system.cp_file(path, posixpath.join(posixpath.dirname(path), to))
+                return
+            # Some stores serve one transfer at a time, so the file cannot be read while its copy is written.
+            from tempfile import TemporaryDirectory
+
+            with TemporaryDirectory() as folder:
+                system.get_file(path, f"{folder}/copy")
+                system.put_file(f"{folder}/copy", posixpath.join(posixpath.dirname(path), to))
+
+    def remove(self, name: str) -> None:
+        with self._at(name) as (system, path), suppress(FileNotFoundError):
+            system.rm_file(path)
+
+
+def _abandon(file: Any) -> None:
+    try:
+        file.discard()
+    finally:
+        # Otherwise the garbage collector would close it, and so upload the rest.
+        with suppress(AttributeError):
+            file.closed = True
