@@ -90,8 +90,8 @@ graph = G.Graph()
 outputs = [graph.make_const(array, name=name) for name, array in arrays.items()]
 open(path, "wb").write(G.dump_graph(outputs, keep_var_name=2)[0])""",
     "model.adept": """
-import adept
-adept.FileOutput(path).write_dict({name: adept.tensor(array) for name, array in arrays.items()})""",
+import adept.serialize
+adept.serialize.FileOutput(path).write_dict({name: adept.tensor(array) for name, array in arrays.items()})""",
 }
 _PYTHONS = {"model.mge": VENVS / "megengine/bin/python", "model.adept": VENVS / "adept/bin/python"}
 

@@ -36,13 +36,14 @@ open("/proc/self/clear_refs", "w").write("5")
 before, start = status("VmRSS"), time.perf_counter()
 exec(timed, scope)
 seconds = time.perf_counter() - start
-print(json.dumps([seconds, status("VmHWM") - before, str(scope.get("note", ""))]))
+note = scope.get("note", "")
+print(json.dumps([seconds, status("VmHWM") - before, str(note() if callable(note) else note)]))
 """
 
 
 @dataclass
 class Contender:
-    """`timed` is Python, run after `setup`; it may set `note`. A list is a command, timed as a whole process."""
+    """`timed` is Python, run after `setup`; it may set `note`, to text or a function. A list is a command, timed as a whole process."""
 
     name: str
     timed: str | Sequence[str]

@@ -123,7 +123,7 @@ def _publish(staged: Path, target: Path, main: str, stamps: dict[str, int | None
     ]
     if different and not overwrite:
         raise OptionError(
-            f"{printable(str(target))} already has another {some(different)}. Pass --force to replace it, or choose another folder."
+            f"{printable(str(target))} already has another {some(different)}. Pass --force, or choose another folder."
         )
     # The main file leaves first and arrives last, so that old and new files never open as one checkpoint.
     aside = staged.parent / "previous"

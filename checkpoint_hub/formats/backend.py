@@ -26,6 +26,7 @@ from checkpoint_hub.storage.blob import HEAD, Blob, MemoryBlob
 from checkpoint_hub.storage.folder import Folder, LoneFile, inside
 
 if TYPE_CHECKING:
+    from checkpoint_hub.engine.reader import Reader
     from checkpoint_hub.storage.zip import ZipArchive
 
 Result = TypeVar("Result")
@@ -122,12 +123,19 @@ class Context:
 
     def read_arrays(self, locations: Sequence[Location]) -> list[Array]:
         """Small tensors that listing depends on, such as quantisation scales."""
+        self.limits.check("max_index_bytes", sum(at.nbytes for at in locations), self.name, "the size of its index")
+        return self._reader(locations).read(locations)
+
+    def check(self, locations: Sequence[Location]) -> None:
+        """Check checksums now, for records that listing relied on and no tensor's read will cover."""
+        self._reader(locations).check(locations, thorough=False)
+
+    def _reader(self, locations: Sequence[Location]) -> Reader:
         from checkpoint_hub.engine.reader import Reader
 
-        self.limits.check("max_index_bytes", sum(at.nbytes for at in locations), self.name, "the size of its index")
         reader = Reader(self.name, self.limits, self.verify)
         reader.prepare(locations)
-        return reader.read(locations)
+        return reader
 
     def record(self, offset: int, size: int, checksum: int | None = None, algorithm: Algorithm = "crc32") -> Record:
         """A run of this file's bytes, which must all be there."""

@@ -47,7 +47,9 @@ def safetensors(file: Context) -> bool:
 
 
 def torchscript(file: Context) -> bool:
-    return _zip_has(file, "constants.pkl") or (_zip_has(file, "model.json") and _zip_has(file, "version"))
+    return (_zip_has(file, "constants.pkl") and _torch_zip(file)) or (
+        _zip_has(file, "model.json") and _zip_has(file, "version")
+    )
 
 
 def torch_stream(file: Context) -> bool:
@@ -64,8 +66,16 @@ def torch_distributed(file: Context) -> bool:
     return file.head.startswith(b"\x80") and b"torch.distributed.checkpoint.metadata" in file.head[:128]
 
 
+def _torch_zip(file: Context) -> bool:
+    # Anyone's archive can hold a data.pkl.
+    if not _zip_has(file, "data.pkl"):
+        return False
+    versioned, prefix = _zip_has(file, "version") or _zip_has(file, ".data/version"), zip_prefix(file)
+    return versioned or all(name.startswith((prefix + "data", prefix + "byteorder")) for name in file.zip.members)
+
+
 def torch(file: Context) -> bool:
-    return _zip_has(file, "data.pkl") or torch_stream(file) or torch_tar(file) or torch_distributed(file)
+    return _torch_zip(file) or torch_stream(file) or torch_tar(file) or torch_distributed(file)
 
 
 def gguf(file: Context) -> bool:

@@ -137,8 +137,10 @@ def leaves(locations: Iterable[Location]) -> list[Strided]:
 
 def has_checksum(location: Location) -> bool:
     if isinstance(location, Strided):
-        return location.record.checksum is not None or location.record.blob.has_checksum or not location.nbytes
-    return (isinstance(location, Decoded) and location.checks) or all(map(has_checksum, parts(location)))
+        return location.record.checksum is not None or location.record.blob.has_checksum
+    if isinstance(location, Decoded) and (location.checks or not location.inputs):
+        return location.checks
+    return all(map(has_checksum, parts(location)))
 
 
 def assemble(dtype: str, shape: Shape, boxes: Sequence[tuple[Shape, Location]]) -> Location:

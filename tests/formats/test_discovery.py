@@ -204,6 +204,24 @@ def test_a_cloned_repository_without_lfs(tmp_path):
         ch.open(tmp_path)
 
 
+def test_an_unzipped_torch_file_is_named(tmp_path):
+    shutil.unpack_archive(path_of("torch/zip-state-dict"), tmp_path, "zip")
+    with pytest.raises(ch.UnsupportedFormatError, match="unzipped"):
+        ch.open(tmp_path)
+
+
+def test_an_archive_is_not_torchs_for_having_a_data_pkl(tmp_path):
+    members = {"run/data.pkl": pickle.dumps([1]), "run/model.pt": path_of("torch/zip-views").read_bytes()}
+    with pytest.raises(ch.AmbiguousCheckpointError, match=r"model\.pt"):
+        ch.open(written(tmp_path / "run.zip", zip_bytes(members)))
+
+
+def test_a_damaged_name_cannot_hide_the_byte_order(tmp_path):
+    before, _, after = path_of("torch/zip-big-endian").read_bytes().rpartition(b"byteorder")
+    with pytest.raises(ch.CorruptCheckpointError, match="disagree"):
+        ch.open(written(tmp_path / "model", before + b"byteordes" + after))
+
+
 def test_orbax_is_refused_by_name(tmp_path):
     written(tmp_path / "7/_CHECKPOINT_METADATA", b"{}")
     with pytest.raises(ch.UnsupportedFormatError, match="Orbax"):

@@ -46,7 +46,7 @@ def test_tensorflow_bundle(tmp_path):
 def test_tensorflow_v1(tmp_path):
     values = PLAIN | {"large": RANDOM.standard_normal((300, 1000), np.float32)}
     tf.raw_ops.Save(filename=str(tmp_path / "model"), tensor_names=list(values), data=list(values.values()))
-    assert_equal(ch.load(tmp_path / "model"), values)
+    assert_equal(by_name(ch.load(tmp_path / "model")), by_name(values))
 
 
 @pytest.mark.parametrize("name", ["model.keras", "model.weights.h5", "model.h5", "model.weights.json"])
@@ -62,7 +62,10 @@ def test_keras(tmp_path, name):
         assert sorted(array.tobytes() for array in checkpoint.values()) == sorted(
             w.tobytes() for w in model.get_weights()
         )
-        assert {"rnn", "head"} <= {part for label in checkpoint.labels.values() for part in label.split("/")}
+        # Keras leaves most layers' names out of sharded files.
+        assert ({"rnn"} if name.endswith("json") else {"rnn", "head"}) <= {
+            part for label in checkpoint.labels.values() for part in label.split("/")
+        }
 
 
 def test_flax(tmp_path, monkeypatch):
@@ -159,8 +162,8 @@ np.savez(sys.argv[1] + "/state.npz", **net.state_dict())
 
 def test_adept(tmp_path, run_adept):
     script = """
-import sys, adept, numpy as np
-adept.FileOutput(sys.argv[1]).write_dict({"a": {"w": adept.tensor(np.arange(60000, dtype="float32").reshape(200, 300))}, "step": 7})
+import sys, adept.serialize, numpy as np
+adept.serialize.FileOutput(sys.argv[1]).write_dict({"a": {"w": adept.tensor(np.arange(60000, dtype="float32").reshape(200, 300))}, "step": 7})
 """
     run_adept(script, tmp_path / "model")
     assert_equal(

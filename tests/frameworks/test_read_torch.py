@@ -62,7 +62,7 @@ def test_dtypes_and_views(as_zip, protocol):
         "base": base, "transposed": base.t(), "rows": base[5:600:3], "column": base[:, 7], "again": base,
         "expanded": base[0].expand(3, -1), "windows": base[1].unfold(0, 5, 2), "scalar": base[3, 4], "empty": base[:0],
         "channels last": torch.randn(8, 32, 30, 30).to(memory_format=torch.channels_last),
-        "conjugate": wave.conj(), "negated": wave.conj().imag, "parameter": nn.Parameter(torch.randn(3)),
+        "conjugate": wave.conj(), "negated": wave.clone().conj().imag, "parameter": nn.Parameter(torch.randn(3)),
     }  # fmt: skip
     file = saved(tensors, _use_new_zipfile_serialization=as_zip, pickle_protocol=protocol)
     assert_same(ch.load(file), tensors)

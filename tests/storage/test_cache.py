@@ -103,7 +103,8 @@ def test_processes_share_it_and_one_is_killed(server, tmp_path):
     tensors = random_tensors(count=12)
     written(tmp_path / "model", safetensors_bytes(tensors))
     server.fault = lambda exchange: time.sleep(exchange.number % 5 * 0.05)
-    script = f"import checkpoint_hub as ch; print(sum(int(a.view('u4').sum()) for a in ch.load('{server.url}/model', cache=True).values()))"
+    script = f"import checkpoint_hub as ch; arrays = ch.load('{server.url}/model', cache=True)\n"
+    script += "print(sum(int(array.view('u4').sum()) for array in arrays.values()))"
     victim, *others = (subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) for _ in range(3))
     while len(server.log) < 20:
         time.sleep(0.01)

@@ -1,4 +1,4 @@
-"""Whatever a server does, the result is the right bytes or a typed error. safetensors has no checksum to fall back on."""
+"""Whatever a server does, the result is right bytes or a typed error, even in a format with no checksum."""
 
 import gzip
 import os

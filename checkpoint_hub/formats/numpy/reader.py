@@ -5,7 +5,7 @@ import re
 from checkpoint_hub.formats._common.numpy_layout import NoArray, fortran_order, numpy_tensor
 from checkpoint_hub.formats.backend import Context
 from checkpoint_hub.model.catalog import Catalog
-from checkpoint_hub.model.locations import Location, Record
+from checkpoint_hub.model.locations import Location, Record, raw_bytes
 from checkpoint_hub.storage.parallel import run_all
 
 MAGIC = b"\x93NUMPY"
@@ -53,4 +53,10 @@ def describe(file: Context) -> Catalog:
             catalog.add(name, _array(file, record, start))
         except NoArray as reason:
             catalog.skip(name, str(reason))
+    # Damage to a header could make its array look empty or unreadable.
+    unread = [
+        record for name, record in records.items() if name not in catalog.tensors or 0 in catalog.tensors[name].shape
+    ]
+    if unread:
+        file.check(list(map(raw_bytes, unread)))
     return catalog

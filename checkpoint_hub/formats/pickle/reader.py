@@ -91,6 +91,9 @@ def describe(file: Context) -> Catalog:
     cursor, catalog = Cursor(file), Catalog()
     unpickler, objects = Unpickler(cursor), _Objects(file, catalog)
     root = unpickler.load()
+    if any(type(reference.id) is tuple and reference.id[:1] == ("storage",) for reference in unpickler.persistent):
+        advice = "Open the original file, or zip this file's folder again."
+        raise file.unsupported("the index from inside a torch file that was unzipped", advice)
     if {_PADDLE_NAMES, _PADDLE_SPLITS} & as_dict(root).keys():
         root = _paddle_state(as_dict(root), objects)
     objects.flatten(root, cursor.position - unpickler.stored_bytes)

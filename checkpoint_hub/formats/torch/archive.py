@@ -17,6 +17,10 @@ from checkpoint_hub.storage.zip import LOCAL_HEADER, OVERFLOW, STORED, Member
 #: The id and length of the extra field with which torch pads a header.
 _PADDING_HEADER = 4
 _DESCRIPTOR, _DESCRIPTOR64 = 16, 24
+_USUAL_NAMES = (
+    "data/", "tensors/", "code/", "data.pkl", "constants.pkl", "model.json", "byteorder", "version",
+    ".data/", ".format_version", ".storage_alignment",
+)  # fmt: skip
 
 
 class TorchArchive:
@@ -35,6 +39,11 @@ class TorchArchive:
         _, name_length, _ = LOCAL_HEADER.unpack_from(file.head)
         self._padded = file.head.startswith(b"FB", LOCAL_HEADER.size + name_length)
         self._records: dict[str, Record] = {}
+        # A damaged name could hide a record such as `byteorder`. Locating a member compares its two names.
+        usual = tuple(self.prefix + start for start in _USUAL_NAMES)
+        self._zip.locate(
+            [self._zip.record(member) for name, member in self._zip.members.items() if not name.startswith(usual)]
+        )
 
     def has(self, name: str) -> bool:
         return self.prefix + name in self._zip.members
