@@ -1,0 +1,1 @@
+"""Porting weights between frameworks: rules, their checking and running, and their suggestion."""

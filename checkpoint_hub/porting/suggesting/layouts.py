@@ -1,0 +1,119 @@
+"""Which axis of each weight is which.
+
+Outputs are `g o p q`, inputs `i j`, and the window `d h w`. A `1` is an axis of length one that means nothing.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from math import prod
+
+from checkpoint_hub.model.locations import Shape
+from checkpoint_hub.porting.suggesting.layers import Layer
+from checkpoint_hub.porting.suggesting.words import Path
+
+_WINDOW = {3: "w", 4: "hw", 5: "dhw"}
+_INPUT_FIRST_LEAVES = ("kernel", "w", "weights")
+_BY_CLASS = {"Linear": "oi", "NonDynamicallyQuantizableLinear": "oi", "Conv1D": "io", "Dense": "io"}
+_WIDEST_WINDOW = 16
+
+
+def _bias_size(layer: Layer) -> int | None:
+    return prod(layer.tensors["bias"].shape) if "bias" in layer.tensors else None
+
+
+def _evident_matrix(layer: Layer) -> str | None:
+    """What a matrix that is not square shows by itself: by its bias, or by being the wide half of an MLP."""
+    rows, columns = layer.main.shape
+    if rows == columns:
+        return None
+    if (bias := _bias_size(layer)) in (rows, columns):
+        return "oi" if bias == rows else "io"
+    if "expert" not in layer.concepts and layer.concepts & {"expand", "contract"}:
+        return "oi" if (rows > columns) == ("expand" in layer.concepts) else "io"
+    return None
+
+
+def _evident_conv(shape: Shape) -> str | None:
+    """Where the window lies, if just one pair of axes looks like one."""
+    places = [at for at in range(3) if shape[at] == shape[at + 1] <= _WIDEST_WINDOW]
+    return ("hwio", "ohwi", "oihw")[places[0]] if len(places) == 1 else None
+
+
+class _Evidence:
+    """What the layers of one side that cannot be mistaken say about those that can."""
+
+    def __init__(self, layers: list[Layer], partner_ranks: set[int]) -> None:
+        self.partner_ranks = partner_ranks
+        self.matrices: dict[tuple[str, Path], set[str]] = defaultdict(set)
+        self.convs: dict[str, Counter[str]] = defaultdict(Counter)
+        leaves = {tensor.leaf for layer in layers for tensor in layer.tensors.values()}
+        self.is_torch = bool(leaves & {"running_mean", "num_batches_tracked"})
+        for layer in layers:
+            shape, leaf = layer.main.shape, layer.main.leaf
+            if "recurrent" in layer.tensors:
+                continue
+            if len(shape) == 2 and not layer.is_table and (axes := _evident_matrix(layer)):
+                for depth in range(len(layer.path) + 1):
+                    self.matrices[leaf, layer.path[:depth]].add(axes)
+            elif len(shape) == 4 and (axes := _evident_conv(shape)):
+                self.convs[leaf][axes] += 1
+
+    def matrix(self, layer: Layer) -> tuple[str, bool]:
+        leaf = layer.main.leaf
+        if layer.is_table:
+            return "oi", True
+        if axes := _BY_CLASS.get(layer.type) or ("io" if leaf == "kernel" else _evident_matrix(layer)):
+            return axes, True
+        for depth in range(len(layer.path), -1, -1) if leaf else ():
+            if votes := self.matrices.get((leaf, layer.path[:depth])):
+                # A head that is tied to the embedding is (out, in), even among layers that are not.
+                return max(votes), len(votes) == 1
+        if leaf in ("weight", "weight_ih"):
+            return "oi", self.is_torch or leaf == "weight_ih"
+        return "io", False
+
+    def conv(self, layer: Layer) -> tuple[str, bool]:
+        shape, leaf, bias = layer.main.shape, layer.main.leaf, _bias_size(layer)
+        window = _WINDOW[len(shape)]
+        votes = self.convs[leaf].most_common(1) if leaf != "kernel" else []
+        style = votes[0][0] if votes else "hwio" if leaf in _INPUT_FIRST_LEAVES else "oihw"
+        if style == "hwio":
+            by_channel = "depthwise" in layer.concepts or layer.type.startswith("Depthwise")
+            if shape[-2] > 1 and (bias == shape[-2] * shape[-1] or (by_channel and bias is None and shape[-1] <= 4)):
+                return window + "op", True
+        elif len(shape) == 5 and (5 not in self.partner_ranks or bias == shape[0] * shape[1] != shape[0]):
+            return "goihw", True
+        return style.replace("hw", window), True
+
+    def axes(self, layer: Layer) -> tuple[str, bool]:
+        shape, leaf = layer.main.shape, layer.main.leaf
+        long_axes = sum(size > 1 for size in shape)
+        if "weight" not in layer.tensors or len(shape) < 2 or (leaf in ("gamma", "scale", "g") or not leaf):
+            if long_axes != 2:
+                return "", True
+            axes, known = ("oi", True) if layer.is_table or len(shape) > 2 else ("io", False)
+            letters = iter(axes)
+            return "".join(next(letters) if size > 1 else "1" for size in shape), known
+        if "mean" in layer.tensors or len(shape) > 5:
+            return "", True
+        if len(shape) == 2:
+            return self.matrix(layer)
+        if "attention" in layer.concepts and leaf in _INPUT_FIRST_LEAVES and shape[0] > 1 and "conv" not in layer.words:
+            bias = layer.tensors.get("bias")
+            reads = (
+                len(bias.shape) > 1
+                if bias
+                else bool(layer.concepts & {"query", "key", "value"} or "qkv" in layer.words)
+            )
+            if len(shape) == 3:
+                return ("iop" if reads else "ijo"), True
+            if len(shape) == 4 and reads and "qkv" in layer.words:
+                return "iopq", True
+        return self.conv(layer)
+
+
+def assign_layouts(layers: list[Layer], partner: list[Layer]) -> None:
+    evidence = _Evidence(layers, {len(layer.main.shape) for layer in partner})
+    for layer in layers:
+        layer.axes, layer.layout_known = evidence.axes(layer)

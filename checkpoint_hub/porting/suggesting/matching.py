@@ -1,0 +1,228 @@
+"""Pairing the layers of two models.
+
+Layers of one shape form a pool. A pool is split by whatever marks equally many of its layers on both sides, such as
+"query" in a name, and what cannot be split is paired in running order. A pair is sure only if each step to it was.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from math import prod
+
+from checkpoint_hub.porting.folding import grouped
+from checkpoint_hub.porting.suggesting.layers import Layer
+from checkpoint_hub.porting.suggesting.order import in_order, is_in_block
+from checkpoint_hub.porting.suggesting.words import CONCEPTS, EXCLUSIVE, GENERIC, Path
+
+Marks = Callable[[Layer], Iterable[Hashable]]
+Pool = tuple[list[Layer], list[Layer]]
+
+TIE = "several layers have this shape, and their names do not say which is which. They are paired in their likeliest order."
+UNEVEN = "the two sides have different numbers of layers of this shape, so this pairing is a guess."
+CONFLICT = "the names point to different pairings. Check that these layers belong together."
+UNRELATED = "only the shape links these layers, and the two models differ elsewhere. Check that they belong together."
+_TRUST = {concept: at for at, concept in enumerate(CONCEPTS)}
+_DEEPEST = 100
+
+
+@dataclass
+class Pair:
+    source: Layer
+    target: Layer
+    doubt: str = ""
+
+
+def _form(layer: Layer) -> Hashable:
+    """What a layer's weight has in common with its counterpart, in any layout."""
+    if "recurrent" in layer.tensors:
+        return prod(layer.main.shape), prod(layer.tensors["recurrent"].shape), "recurrent"
+    if layer.axes:
+        sizes = (*sorted((layer.outputs, layer.inputs)), *layer.window)
+        return tuple(size for size in sizes if size != 1), bool(layer.window)
+    return tuple(size for size in layer.main.shape if size != 1), False
+
+
+def _loose(layer: Layer) -> Hashable:
+    return _form(layer), "weight" in layer.tensors, "mean" in layer.tensors
+
+
+def _strict(layer: Layer) -> Hashable:
+    bias = layer.tensors.get("bias")
+    return _loose(layer), prod(bias.shape) if bias and "recurrent" not in layer.tensors else None
+
+
+def _by_values(layer: Layer) -> Iterable[Hashable]:
+    return [] if layer.twin is None else [layer.twin]
+
+
+def _by_meaning(layer: Layer) -> Iterable[Hashable]:
+    widens = layer.axes and layer.outputs > layer.inputs and not layer.is_table
+    marks = {"widens": widens, "table": layer.axes and layer.is_table}
+    return [*layer.concepts - {"output", "before", "after"}, *(mark for mark, holds in marks.items() if holds)]
+
+
+def _by_words(layer: Layer) -> Iterable[Hashable]:
+    return [*layer.words - GENERIC, *(f"is {one}" for one in layer.concepts & {"output", "before", "after"})]
+
+
+def _by_build(layer: Layer) -> Iterable[Hashable]:
+    return [mark for mark, holds in {"convolution": len(layer.axes) > 3, "bare": not layer.main.leaf}.items() if holds]
+
+
+def _by_nesting(layer: Layer) -> Iterable[Hashable]:
+    return ["in block"] if is_in_block(layer) else []
+
+
+def _cells(pool: Pool, key: Callable[[Layer], Hashable]) -> list[Pool]:
+    sources, targets = (grouped(side, key) for side in pool)
+    return [(sources.get(one, []), targets.get(one, [])) for one in sources | targets]
+
+
+def _counts(pool: Pool, marks: Marks) -> tuple[Counter[Hashable], Counter[Hashable]]:
+    sources, targets = (Counter(mark for layer in side for mark in marks(layer)) for side in pool)
+    return sources, targets
+
+
+def _most_trusted(marks: Iterable[Hashable]) -> Hashable:
+    return min(marks, key=lambda mark: (_TRUST.get(str(mark), -1 if mark == "widens" else len(_TRUST)), str(mark)))
+
+
+class _Matcher:
+    def __init__(self, sources: list[Layer], targets: list[Layer]) -> None:
+        self.sides = sources, targets
+        self.pairs: list[Pair] = []
+        self.paired: set[Layer] = set()
+        self.doubts: dict[Layer, str] = {}
+        #: For each side, the sure pairs under each prefix of a path.
+        self.under: dict[tuple[bool, Path], set[int]] = defaultdict(set)
+        self.is_target = dict.fromkeys(sources, False) | dict.fromkeys(targets, True)
+
+    def left(self) -> Pool:
+        sources, targets = ([layer for layer in side if layer not in self.paired] for side in self.sides)
+        return sources, targets
+
+    def pair(self, source: Layer, target: Layer, doubt: str = "") -> None:
+        doubt = doubt or self.doubts.get(source) or self.doubts.get(target) or ""
+        for layer in (source, target) if not doubt else ():
+            for depth in range(1, len(layer.path) + 1):
+                self.under[self.is_target[layer], layer.path[:depth]].add(len(self.pairs))
+        self.pairs.append(Pair(source, target, doubt))
+        self.paired |= {source, target}
+
+    def by_neighbours(self, layer: Layer) -> Iterable[Hashable]:
+        """The paired layers that share a module with this one, nearest module first."""
+        modules = (
+            self.under.get((self.is_target[layer], layer.path[:depth])) for depth in range(len(layer.path), 0, -1)
+        )
+        return list({frozenset(pairs) for pairs in modules if pairs and len(pairs) <= 200})
+
+    def split(self, pool: Pool, marks: Marks) -> list[Pool]:
+        here, there = _counts(pool, marks)
+        even = {mark for mark, count in here.items() if count == there[mark] and count < max(map(len, pool))}
+        if not even:
+            return []
+        cells = _cells(pool, lambda layer: frozenset(even.intersection(marks(layer))))
+        odd = [cell for cell in cells if len(cell[0]) != len(cell[1])]
+        disputed = [layer for cell in odd for side in cell for layer in side if even.intersection(marks(layer))]
+        if not disputed:
+            return cells
+        self.doubts |= {layer: CONFLICT for layer in disputed if self.is_target[layer]}
+        best = _most_trusted(even)
+        return _cells(pool, lambda layer: best in marks(layer))
+
+    def settle(self, pool: Pool, final: bool, depth: int = 0) -> None:
+        """Unless `final`, what cannot be settled surely waits."""
+        sources, targets = pool
+        if not sources or not targets:
+            return
+        is_even = len(sources) == len(targets)
+        if is_even and len(sources) == 1:
+            return self.pair(sources[0], targets[0])
+        ordered = None
+        for marks in (_by_values, _by_meaning, _by_words, _by_build, _by_nesting, self.by_neighbours):
+            if marks is _by_build and is_even:
+                ordered = list(zip(in_order(sources), in_order(targets), strict=True))
+                if all(sure and also for (_, sure), (_, also) in ordered):
+                    break
+            if depth < _DEEPEST and (cells := self.split(pool, marks)):
+                for cell in cells:
+                    self.settle(cell, final, depth + 1)
+                return None
+        if ordered is None:
+            return self.settle_uneven(pool, depth) if final else None
+        if final or all(sure and also for (_, sure), (_, also) in ordered):
+            for (source, sure), (target, also) in ordered:
+                self.pair(source, target, "" if sure and also else TIE)
+        return None
+
+    def settle_uneven(self, pool: Pool, depth: int) -> None:
+        namesakes = [cell for cell in _cells(pool, lambda layer: layer.path) if len(cell[0]) == len(cell[1]) == 1]
+        if len(namesakes) == min(map(len, pool)):
+            for (source,), (target,) in namesakes:
+                self.pair(source, target)
+            return
+        larger = len(pool[1]) > len(pool[0])
+        surplus = abs(len(pool[0]) - len(pool[1]))
+        for marks in (_by_meaning, _by_words) if depth < _DEEPEST else ():
+            counts = _counts(pool, marks)
+            # One side has some layers more, such as a pooler, and a word of their own shows which.
+            own = [mark for mark, count in counts[larger].items() if count == surplus and not counts[not larger][mark]]
+            extras = {frozenset(layer for layer in pool[larger] if mark in marks(layer)) for mark in own}
+            if len(extras) == 1 and surplus < min(map(len, pool)):
+                extra = extras.pop()
+                sources, targets = ([layer for layer in side if layer not in extra] for side in pool)
+                return self.settle((sources, targets), True, depth + 1)
+            if shared := [m for m in counts[0] if counts[1][m] and counts[0][m] + counts[1][m] < sum(map(len, pool))]:
+                best = _most_trusted(shared)
+                self.doubts = dict.fromkeys(pool[1], UNEVEN) | self.doubts
+                for cell in _cells(pool, lambda layer: best in marks(layer)):  # noqa: B023
+                    self.settle(cell, True, depth + 1)
+                return None
+        for (source, _), (target, _) in zip(in_order(pool[0]), in_order(pool[1]), strict=False):
+            self.pair(source, target, UNEVEN)
+        return None
+
+
+def _contradicts(pair: Pair) -> bool:
+    ours, theirs = pair.source.concepts, pair.target.concepts
+    return any(group & ours and group & theirs and not group & ours & theirs for group in EXCLUSIVE)
+
+
+def _numbered_apart(one: Path, other: Path) -> int:
+    """-1 or 1 if only a number orders the two, and otherwise 0."""
+    a, b = next(((a, b) for a, b in zip(one, other, strict=False) if a != b), (None, None))
+    return (a.number > b.number) - (a.number < b.number) if a and b and a.stem == b.stem else 0
+
+
+def _cross_check(pairs: list[Pair], leftovers: Pool) -> None:
+    for pair in pairs:
+        source, target = pair.source, pair.target
+        if source.twin is not None and source.twin == target.twin:
+            continue
+        related = source.concepts & target.concepts or (source.words & target.words) - GENERIC
+        if _contradicts(pair):
+            pair.doubt = pair.doubt or CONFLICT
+        elif all(leftovers) and not related and source.path[-1:] != target.path[-1:]:
+            pair.doubt = pair.doubt or UNRELATED
+    for pool in grouped(pairs, lambda pair: _loose(pair.source)).values():
+        for first, second in pairwise(sorted(pool, key=lambda pair: pair.source.path)):
+            orders = (
+                _numbered_apart(first.source.path, second.source.path),
+                _numbered_apart(first.target.path, second.target.path),
+            )
+            if orders[0] * orders[1] < 0:
+                first.doubt, second.doubt = first.doubt or CONFLICT, second.doubt or CONFLICT
+
+
+def match(sources: list[Layer], targets: list[Layer]) -> list[Pair]:
+    matcher = _Matcher(sources, targets)
+    # Sure pairs first, since they help to settle their neighbours. A bias may be missing on one side.
+    for key, final in ((_strict, False), (_strict, False), (_loose, False), (_loose, True)):
+        for pool in _cells(matcher.left(), key):
+            matcher.settle(pool, final)
+    unused, lacking = ([one for one in side if one.main.leaf and not one.is_table] for side in matcher.left())
+    _cross_check(matcher.pairs, (unused, lacking))
+    return matcher.pairs

@@ -1,0 +1,92 @@
+"""The order in which a model's layers run, as far as their names tell."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from checkpoint_hub.porting.folding import grouped
+from checkpoint_hub.porting.suggesting.layers import Layer
+from checkpoint_hub.porting.suggesting.words import GENERIC, meanings
+
+_FIRST, _BODY, _LAST = 0, 1, 2
+#: Within the body, the members of one of these run in this order.
+_SEQUENCES = [("attention", "cross", "mlp"), ("encoder", "down", "middle", "up", "decoder"), ("depthwise", "pointwise")]
+#: Siblings that run side by side have no order. This one is the most usual.
+_CUSTOM = ["query", "key", "value", "gate", "expand", "contract", "output", "shortcut"]
+
+
+class _Stage(NamedTuple):
+    phase: int
+    sequence: int = -1
+    step: float = 0
+
+    def is_apart_from(self, other: _Stage) -> bool:
+        return self.phase != other.phase or (self.sequence == other.sequence >= 0 and self.step != other.step)
+
+
+def _stage(stem: str) -> _Stage:
+    concepts = meanings(stem)
+    nudge = ("after" in concepts or "output" in concepts) * 0.3 - ("before" in concepts) * 0.3
+    for at, sequence in enumerate(_SEQUENCES):
+        if steps := [step for step, concept in enumerate(sequence) if concept in concepts]:
+            return _Stage(_BODY, at, steps[-1] + nudge)
+    if concepts & {"after", "output", "head", "pooler"}:
+        return _Stage(_LAST)
+    return _Stage(_FIRST if concepts & {"before", "embedding"} else _BODY)
+
+
+def _beside_blocks(stem: str, layers: list[Layer], depth: int) -> _Stage | None:
+    """A lone convolution or batch norm beside a stack of blocks is the stem. Another lone norm is the final one."""
+    layer = layers[0]
+    if len(layers) > 1 or len(layer.path) != depth + 1 or not set(stem.split("_")) <= GENERIC:
+        return None
+    if "mean" in layer.tensors or len(layer.axes) > 3:
+        return _Stage(_FIRST if layer.path[depth].number <= 1 else _LAST)
+    return None if layer.axes else _Stage(_LAST)
+
+
+def is_in_block(layer: Layer) -> bool:
+    return any(part.number >= 0 for part in layer.path[:-1])
+
+
+def _arranged(layers: list[Layer], depth: int) -> Iterator[tuple[Layer, bool]]:
+    if len(layers) == 1 or all(len(layer.path) <= depth for layer in layers):
+        yield from ((layer, len(layers) == 1) for layer in layers)
+        return
+    stems = {
+        str(k): v for k, v in grouped(layers, lambda one: one.path[depth].stem if one.path[depth:] else "").items()
+    }
+    stages = {stem: _stage(stem) for stem in stems}
+    if any(part.number >= 0 for layer in layers for part in layer.path[depth:-1]):
+        stages |= {stem: stage for stem, group in stems.items() if (stage := _beside_blocks(stem, group, depth))}
+
+    def guess(stem: str) -> tuple[object, ...]:
+        stage, concepts = stages[stem], meanings(stem) | stems[stem][0].concepts & {"gate", "expand"}
+        custom = max((at for at, concept in enumerate(_CUSTOM) if concept in concepts), default=len(_CUSTOM) - 1.5)
+        return stage.phase, stage.step, custom, stems[stem][0].position, stem
+
+    ordered = sorted(stems, key=guess)
+    for stem in ordered:
+        rivals = (other for other in ordered[:50] + ordered[-50:] if other != stem)
+        is_sure = len(ordered) <= 100 and all(stages[stem].is_apart_from(stages[other]) for other in rivals)
+
+        def number(layer: Layer) -> int:
+            return layer.path[depth].number if layer.path[depth:] else -2
+
+        for _, group in groupby(sorted(stems[stem], key=number), number):
+            yield from ((layer, is_sure and sure) for layer, sure in _arranged(list(group), depth + 1))
+
+
+def in_order(layers: list[Layer]) -> list[tuple[Layer, bool]]:
+    """The layers in their likeliest order, each with whether its place among them is sure."""
+    arranged = list(_arranged(layers, 0)) if layers else []
+    # Keras numbers layers twice, in the order of use and of creation. They should agree.
+    aliases = [layer.alias for layer, _ in arranged]
+    if len({tuple(part.stem for part in alias) for alias in aliases}) == 1:
+        return [
+            (layer, sure and alias == layer.alias)
+            for (layer, sure), alias in zip(arranged, sorted(aliases), strict=True)
+        ]
+    return arranged
