@@ -22,8 +22,8 @@ BLOCK = 1 << 17
 _WAVE = 64 * BLOCK
 #: What a block costs however small it is, in elements. Below it, threads only fight over the interpreter.
 _OVERHEAD = BLOCK // 8
-#: Short enough that BLAS starts no threads of its own, and that float32 loses little within one.
-_DOT_ROW = 1024
+#: Short enough that BLAS starts no threads and float32 loses little. And numpy keeps the GIL for up to 500 rows.
+_DOT_ROW = BLOCK // 512
 
 
 class Scratch:

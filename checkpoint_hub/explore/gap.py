@@ -17,6 +17,8 @@ from checkpoint_hub.model.dtypes import Array, is_floating
 
 #: A sum of squares in this range lost nothing that matters to float32's overflow or underflow.
 _NARROW_LOW, _NARROW_HIGH = 1e-25, 1e35
+#: An error this near its tolerance is judged again in float64.
+_NARROW_DOUBT = 2e-6
 _EXACT_INTEGERS = 1 << 53
 
 
@@ -64,11 +66,11 @@ class Gap:
 
 
 def _narrow_gap(scratch: Scratch, a: Array, b: Array, tolerance: Tolerance) -> Gap | None:
-    """The usual case in a third of the time: float32 at most, nothing extreme. Otherwise None."""
+    """The usual case, without widening: float32 at most, nothing extreme. Otherwise None."""
     a, b = (x if x.dtype == np.float32 else scratch.copy(use, np.float32, x) for use, x in (("a", a), ("b", b)))
     differing = int(np.count_nonzero(np.not_equal(a, b, out=scratch.empty("mask", bool, a.size))))
-    if (differing and any(tolerance)) or not _NARROW_LOW < (aa := dot(a, a)) < _NARROW_HIGH:
-        return None
+    if not _NARROW_LOW < (aa := dot(a, a)) < _NARROW_HIGH:
+        return None if differing or a.max() or a.min() else Gap(a.size)
     if not differing:
         return Gap(a.size, 0, 0.0, *[Fraction(aa)] * 3)
     bb = dot(b, b)
@@ -78,7 +80,23 @@ def _narrow_gap(scratch: Scratch, a: Array, b: Array, tolerance: Tolerance) -> G
         return None
     # For near vectors this is the more exact, as well as free: rounding in `aa` and `bb` cancels out of the cosine.
     ab = (aa + bb - dd) / 2 if dd < aa / 4 else dot(a, b)
-    return Gap(a.size, differing, float(max(d.max(), -d.min())), *map(Fraction, (aa, bb, ab, dd)))
+    largest = float(max(d.max(), -d.min()))
+    if any(tolerance):
+        used = np.divide(np.abs(d, out=d), _allowed(scratch, b, tolerance), out=d)
+        beyond = used > 1 + _NARROW_DOUBT
+        doubtful = np.flatnonzero((used > 1 - _NARROW_DOUBT) ^ beyond)
+        differing = int(np.count_nonzero(beyond))
+        differing += _wide_gap(scratch, a[doubtful], b[doubtful], tolerance).differing if doubtful.size else 0
+    return Gap(a.size, differing, largest, *map(Fraction, (aa, bb, ab, dd)))
+
+
+def _allowed(scratch: Scratch, b: Array, tolerance: Tolerance) -> Array | float:
+    if not tolerance.rtol:
+        return tolerance.atol
+    allowed: Array = np.abs(b, out=scratch.empty("allowed", b.real.dtype, b.size))
+    allowed *= tolerance.rtol
+    allowed += tolerance.atol
+    return allowed
 
 
 def _widened(scratch: Scratch, use: str, values: Array, dtype: type) -> tuple[Array, Array | None]:
@@ -93,7 +111,9 @@ def _product(left: Array, right: Array) -> Fraction:
     left, right = left.view(np.float64), right.view(np.float64)
     if 1e-200 < abs(direct := dot(left, right)) < inf:
         return Fraction(direct)
-    up, down = (safe_exponent(float(np.abs(side).max(initial=0))) for side in (left, right))
+    if not (left.any() and right.any()):
+        return Fraction()
+    up, down = (safe_exponent(float(np.abs(side).max())) for side in (left, right))
     return Fraction(dot(np.ldexp(left, -up), np.ldexp(right, -down))) * Fraction(2) ** (up + down)
 
 
@@ -112,15 +132,11 @@ def _wide_gap(scratch: Scratch, a: Array, b: Array, tolerance: Tolerance) -> Gap
             gap.differing, gap.largest = unmatched, inf
         a, b, d = a[finite], b[finite], d[finite]
     error = np.abs(d, out=scratch.empty("error", np.float64, d.size))
-    allowed: Array | float = tolerance.atol
-    if tolerance.rtol:
-        allowed = np.abs(b, out=scratch.empty("allowed", np.float64, d.size))
-        allowed *= tolerance.rtol
-        allowed += tolerance.atol
-    gap.differing += int(np.count_nonzero(error > allowed))
+    gap.differing += int(np.count_nonzero(error > _allowed(scratch, b, tolerance)))
     gap.largest = max(gap.largest, float(error.max(initial=0)))
-    gap.aa, gap.bb, gap.ab = _product(a, a), _product(b, b), _product(a, b)
-    gap.dd = _product(d, d) if gap.largest else Fraction()
+    gap.aa = gap.bb = gap.ab = _product(a, a)
+    if gap.largest:
+        gap.bb, gap.ab, gap.dd = _product(b, b), _product(a, b), _product(d, d)
     return gap
 
 

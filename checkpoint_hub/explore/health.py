@@ -22,7 +22,7 @@ from checkpoint_hub.model.text import counted
 #: How far a weight's scale may lie from that of its counterparts in other layers, and above that of all weights.
 _PEER_FACTOR, _OVERALL_FACTOR = 30, 1000
 #: How far one value may lie above the scale of its own tensor.
-_SPIKE_FACTOR = 50
+_SPIKE_FACTOR = 100
 _FEWEST_PEERS = 3
 #: Worst first.
 _KINDS = ("NaN", "Inf", "all zero", "outlier")

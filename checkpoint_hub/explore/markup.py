@@ -29,6 +29,7 @@ _STYLE = """
 & [open]>summary>:first-child::before {transform:rotate(90deg)}
 & section {margin-top:6px; padding-top:5px; border-top:1px solid var(--line)}
 & section>details>summary {padding-left:14px}
+& .tree {min-width:680px}
 & .row {display:grid; grid-template-columns:minmax(130px,1fr) minmax(0,230px) 64px 64px 90px; gap:0 10px;
    align-items:center; padding:1px 4px 1px 14px; border-radius:5px}
 & .row:hover, & tbody tr:hover {background:var(--soft)}

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import pairwise
+from operator import sub
 
 #: Longer runs of digits are ids, and `int` refuses the very long.
 NUMBER = re.compile(r"([0-9]{1,18})")
@@ -65,14 +67,9 @@ def layer_of(name: str) -> str:
 
 def number_ranges(numbers: Sequence[str]) -> str:
     """Ascending numbers as a shell would take them: `{0..23}`, `{0,2,5..9}`. Too many runs lose their middle."""
-    runs: list[list[str]] = []
-    previous = -2
-    for text in numbers:
-        if (number := int(text)) == previous + 1:
-            runs[-1][1:] = [text]
-        else:
-            runs.append([text])
-        previous = number
+    values = list(map(int, numbers))
+    starts = [0, *(at for at, step in enumerate(map(sub, values[1:], values), 1) if step != 1), len(values)]
+    runs = [numbers[start] + f"..{numbers[stop - 1]}" * (stop - start > 1) for start, stop in pairwise(starts)]
     if len(runs) > _MOST_RUNS:
-        runs[3:-1] = [["…"]]
-    return "{" + ",".join(map("..".join, runs)) + "}"
+        runs[3:-1] = ["…"]
+    return "{" + ",".join(runs) + "}"

@@ -117,9 +117,10 @@ class Overview(Report):
         roots = self._roots(rows)
         unfolded = _unfolded(roots[:1])
         heads = "".join(f"<small>{head}</small>" for head in ("", "", "params", "size"))
-        return f"<div class=row>{heads}</div>" * bool(roots) + "".join(
+        sections = "".join(
             f"<section{' class=aside' * (root.title != WEIGHTS)}>{branch(root, 'strong')}</section>" for root in roots
         )
+        return f"<div class=tree><div class=row>{heads}</div>{sections}</div>" if roots else ""
 
     def _repr_html_(self) -> str:
         rows = self._html_rows

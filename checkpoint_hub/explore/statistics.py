@@ -84,6 +84,8 @@ class Stats(Report):
         return [*measures, f"zeros {self.zeros:,}", f"NaN {self.nan:,}", f"Inf {self.inf:,}"]
 
     def _drawing_lines(self, rows: int | None) -> list[str]:
+        if self.min == self.max:
+            return [f"every finite value is {number(self.min, 9)}"]
         histogram = self.histogram.coarser(_TEXT_BINS)
         counts, labels = histogram.counts.tolist(), histogram.edge_labels()
         bins = [(*labels[at : at + 2], f"{count:,}", bar(count / max(counts), 40)) for at, count in enumerate(counts)]
@@ -91,7 +93,8 @@ class Stats(Report):
 
     def _drawing_html(self, rows: int | None) -> str:
         figures = []
-        if labels := self.histogram.edge_labels():
+        if self.min < self.max:
+            labels = self.histogram.edge_labels()
             drawing = pictures.histogram_svg(self.histogram.counts, 190, 'role="img" aria-label="histogram"')
             axis = f"<span>{labels[0]}</span><span>{labels[-1]}</span>"
             figures.append(f"<small>histogram</small>{drawing}<small>{axis}</small>")

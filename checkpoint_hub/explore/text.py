@@ -13,7 +13,11 @@ _HEIGHTS = " ▁▂▃▄▅▆▇█"
 
 
 def shortened(value: object, most: int = 100) -> str:
-    text = str(value[:most] if isinstance(value, list) else value)
+    try:
+        text = str(value[:most] if isinstance(value, list | bytes) else value)
+    except ValueError:
+        # Python refuses to spell an integer of thousands of digits.
+        text = "<too long to show>"
     return text if len(text) <= most else text[: most - 3] + "..."
 
 

@@ -58,21 +58,25 @@ def _split(members: dict[str, Kind]) -> tuple[str, dict[str, dict[str, Kind]]]:
 
 def _folded(groups: dict[str, dict[str, Kind]]) -> Iterator[tuple[str, _Group]]:
     """Siblings that differ in one number and hold the same become one. Each comes with the name to sort it by."""
-    alike: defaultdict[object, list[re.Match[str]]] = defaultdict(list)
+    alike: defaultdict[tuple[str, str, object], list[str]] = defaultdict(list)
+    previous, contents = None, None
     for part, members in groups.items():
         if match := _LAST_NUMBER.fullmatch(part):
-            alike[match[1], match[3], frozenset(members.items())].append(match)
+            # Repeats mostly come in a row, and comparing is cheaper than hashing.
+            if members != previous:
+                previous, contents = members, frozenset(members.items())
+            before, digits, after = match.groups()
+            alike[before, after, contents].append(digits)
         else:
             yield part, (part, members, 1)
-    for matches in alike.values():
-        before, _, after = matches[0].groups()
+    for (before, after, _), numbers in alike.items():
         # `norm1` and `norm2` are more often two roles than a repeat.
-        if len(matches) < (3 if before else 2):
-            yield from ((match[0], (match[0], groups[match[0]], 1)) for match in matches)
-            continue
-        numbers = sorted((match[2] for match in matches), key=int)
-        label = before + number_ranges(numbers) + after
-        yield before + numbers[0] + after, (label, groups[matches[0][0]], len(numbers))
+        if len(numbers) < (3 if before else 2):
+            yield from ((part, (part, groups[part], 1)) for part in (before + digits + after for digits in numbers))
+        else:
+            numbers.sort(key=int)
+            first = before + numbers[0] + after
+            yield first, (before + number_ranges(numbers) + after, groups[first], len(numbers))
 
 
 def _groups(members: dict[str, Kind]) -> tuple[str, list[_Group]]:

@@ -12,7 +12,7 @@ def _position(_: click.Context, __: click.Parameter, text: str | None) -> tuple[
         return None
     file, _colon, offset = text.rpartition(":")
     if not file or not offset.isdecimal():
-        raise click.BadParameter("write it as FILE:OFFSET, such as code/__torch__.py:240")
+        raise click.BadParameter("write it as FILE:OFFSET, such as code/__torch__/zoo.py:300")
     return file, int(offset)
 
 
@@ -47,7 +47,7 @@ def command(url: str, position: tuple[str, int] | None, beside: bool, as_json: b
     Examples:
       checkpoint-hub code scripted.pt
       checkpoint-hub code scripted.pt --source
-      checkpoint-hub code scripted.pt --at code/__torch__.py:240
+      checkpoint-hub code scripted.pt --at code/__torch__/zoo.py:300
     """
     if position and beside:
         raise click.UsageError("Choose one of --at and --source.")
