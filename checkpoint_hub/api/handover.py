@@ -46,6 +46,7 @@ class _Jax:
             platform, _, number = device.partition(":")
             device = jax.devices(platform)[int(number or 0)]
         self._jax, self._device = jax, device
+        self._wide_types = jax if hasattr(jax, "enable_x64") else import_module("jax.experimental")
         self.on_host = getattr(device or jax.devices()[0], "platform", None) == "cpu"
 
     def has(self, dtype: str) -> bool:
@@ -53,7 +54,7 @@ class _Jax:
 
     def take(self, array: Array) -> Any:
         # JAX would otherwise cut 64-bit values to 32 without a word.
-        with (getattr(self._jax, "enable_x64", None) or import_module("jax.experimental").enable_x64)(True):
+        with self._wide_types.enable_x64(True):
             tensor = self._jax.device_put(array, self._device, may_alias=True)
         # A transfer that is still under way holds on to its host memory.
         return tensor if self.on_host else tensor.block_until_ready()
@@ -78,14 +79,13 @@ class _TensorFlow:
     def take(self, array: Array) -> Any:
         tf, dtype = self._tf, self._tf.as_dtype(array.dtype)
         lendable = array.size and array.flags.writeable and array.ctypes.data % _TENSORFLOW_ALIGNMENT == 0
+        # It has no way to take integers for any narrow type but bfloat16.
+        crosses = dtype == tf.bfloat16 or not (_is_narrow(array) or array.dtype.hasobject)
         with tf.device(self._device):
-            if not (self.on_host and lendable) or array.dtype.hasobject or (_is_narrow(array) and array.itemsize == 1):
-                return tf.identity(tf.constant(array, dtype))
-            if _is_narrow(array):
-                return tf.bitcast(
-                    tf.experimental.dlpack.from_dlpack(array.view(f"i{array.itemsize}").__dlpack__()), dtype
-                )
-            return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+            if not (self.on_host and lendable and crosses):
+                return tf.constant(array, dtype)
+            lent = tf.experimental.dlpack.from_dlpack((array.view("i2") if _is_narrow(array) else array).__dlpack__())
+            return tf.bitcast(lent, dtype) if _is_narrow(array) else lent
 
 
 _FRAMEWORKS: dict[str, Callable[[Any, Any], _Torch | _Jax | _TensorFlow]] = {

@@ -1,5 +1,6 @@
 """Which of a checkpoint's tensors each variable of a Keras model is."""
 
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -15,19 +16,28 @@ class _Recorder:
     def __init__(self, found: dict[int, str], path: str = "") -> None:
         self._found, self._path = found, path
 
+    def __bool__(self) -> bool:
+        return True
+
     def make(self, path: str, metadata: Any = None) -> "_Recorder":
         return _Recorder(self._found, path.replace("\\", "/"))
 
     def __setitem__(self, key: str, variable: Any) -> None:
-        self._found.setdefault(id(variable), f"{self._path}/vars/{key}".lstrip("/"))
+        if hasattr(variable, "assign"):
+            self._found.setdefault(id(variable), f"{self._path}/vars/{key}".lstrip("/"))
 
 
 def _saved_paths(model: Any) -> dict[int, str]:
     """By a variable's id. Keras 3 has no public way to ask; without this one, only the variables' own paths match."""
     found: dict[int, str] = {}
-    if save_state := getattr(sys.modules.get("keras.src.saving.saving_lib"), "_save_state", None):
-        save_state(model, _Recorder(found), None, inner_path="", visited_saveables=set())
-    return found
+    saving = sys.modules.get("keras.src.saving.saving_lib")
+    if saving and hasattr(saving, "_save_state"):
+        # Keras insists on its own class of store.
+        store = type("Recorder", (_Recorder, saving.H5IOStore), {})(found)
+        saving._save_state(model, store, None, inner_path="", visited_saveables=set())
+    # An optimizer hands over copies of its values, but in the order of its variables.
+    variables = getattr(getattr(model, "optimizer", None), "variables", ()) if found else ()
+    return found | {id(variable): f"optimizer/vars/{at}" for at, variable in enumerate(variables)}
 
 
 def _spellings(variable: Any, model_name: str) -> Iterator[str]:
@@ -41,7 +51,11 @@ def keras_variables(model: Any, source: TensorSource) -> dict[str, Any]:
     if not model.weights:
         raise OptionError("The Keras model has no weights yet. Build it, or call it once, before load_into().")
     known = {label: name for name, label in source.details.labels().items()} | {name: name for name in source.names()}
-    saved = _saved_paths(model) if source.details.format == "keras" else {}
+    saved = {}
+    if source.details.format == "keras":
+        saved = _saved_paths(model)
+        # The old HDF5 layout has each variable's path inside its layer's group.
+        known = {re.sub(r"^(model_weights/)?[^/]+/|:0$", "", name): name for name in source.names()} | known
     optimizer = getattr(getattr(model, "optimizer", None), "variables", ())
     wanted = [*model.weights, *(variable for variable in optimizer if saved.get(id(variable)) in known)]
     names = []

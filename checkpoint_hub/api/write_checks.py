@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from checkpoint_hub.engine.contents import Contents
@@ -17,6 +18,13 @@ from checkpoint_hub.model.text import counted
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 _MOST_SHOWN = 8
 _LEAVE_OUT = "leave it out with exclude= (--exclude), or choose another format"
+
+
+class UnwritableTensorsError(UnsupportedTensorError):
+    """The target cannot hold some tensors. Nothing was written."""
+
+    #: For all of them, also those that the message leaves out: why, and the way out.
+    reasons: dict[str, str]
 
 
 def _is_text(name: str) -> bool:
@@ -39,7 +47,7 @@ def _misfit(info: TensorInfo, writer: Writer) -> str | None:
 def checked_infos(source: TensorSource, writer: Writer, drop_scales: bool, target: str) -> list[TensorInfo]:
     """The tensors as they will be stored. Raises, naming them, if any cannot be."""
     infos: dict[str, TensorInfo] = {}
-    misfits = []
+    misfits = {}
     for name in source.names():
         info = source.info(name)
         if drop_scales and info.quantization and not writer.keeps_scale(info):
@@ -49,12 +57,15 @@ def checked_infos(source: TensorSource, writer: Writer, drop_scales: bool, targe
             if owner is None or replace(info, name=owner.name, tied_to=None) != owner:
                 info = replace(info, tied_to=None)
         if reason := _misfit(info, writer):
-            misfits.append(f"  {name!r}: {reason}.")
+            misfits[name] = reason
         infos[name] = info
     if misfits:
         more = [f"  and {len(misfits) - _MOST_SHOWN:,} more."] * (len(misfits) > _MOST_SHOWN)
         heading = f"{target} cannot hold {counted(len(misfits), 'tensor')} of {source.details.name}:"
-        raise UnsupportedTensorError("\n".join([heading, *misfits[:_MOST_SHOWN], *more]))
+        lines = [f"  {name!r}: {reason}." for name, reason in islice(misfits.items(), _MOST_SHOWN)]
+        error = UnwritableTensorsError("\n".join([heading, *lines, *more]))
+        error.reasons = misfits
+        raise error
     return list(infos.values())
 
 

@@ -36,7 +36,7 @@ def write_checkpoint_file(task: Callable[[], tuple[Any, int]], _attempt: str) ->
 
 
 def _run_on(executor: Executor, tasks: Sequence[_WriteFile], advance: Callable[[int], None]) -> list[tuple[Any, int]]:
-    from concurrent.futures import Future, as_completed, wait
+    from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed, wait
     from uuid import uuid4
 
     futures: list[Future[tuple[Any, int]]] = []
@@ -46,7 +46,8 @@ def _run_on(executor: Executor, tasks: Sequence[_WriteFile], advance: Callable[[
             advance(future.result()[1])
     except Exception:
         # A task that still ran would leave its shard behind after the clean-up. Dask claims to cancel even those.
-        wait(futures)
+        can_cancel = isinstance(executor, ThreadPoolExecutor | ProcessPoolExecutor)
+        wait([future for future in futures if not (can_cancel and future.cancel())])
         raise
     finally:
         for future in futures:
@@ -75,7 +76,12 @@ class Job:
             raise OptionError(
                 f"{destination.shown(self.name)}: this format has no shards. Choose safetensors, torch or tf-bundle."
             )
-        for name in () if overwrite else (self.name, layout.index_name if layout else self.name):
+        if overwrite:
+            return
+        theirs = (
+            [layout.index_name, *sorted(filter(layout.shard_pattern.fullmatch, destination.names()))] if layout else []
+        )
+        for name in (self.name, *theirs):
             if destination.exists(name):
                 raise CheckpointExistsError(
                     f"{destination.shown(name)} exists. Choose another name, or pass overwrite=True (--force)."

@@ -145,7 +145,9 @@ def convert(
         source_options: `open`'s options for `source`. It gets `storage_options` too, unless `url` is on another
             kind of store.
     """
-    shared = {key: options.pop(key) for key in ("verify", "cache", "limits", "backend_options") if key in options}
+    shared: dict[str, Any] = {
+        key: options.pop(key) for key in ("verify", "cache", "limits", "backend_options") if key in options
+    }
     storage_options = options_for(source, url, options.get("storage_options"))
     opening = {"progress": False, "storage_options": storage_options, **shared, **(source_options or {})}
     with opened(source, **opening) as tensors:

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -19,12 +20,15 @@ class CheckpointExistsError(StorageError, FileExistsError):
 
 def hidden_name(name: str) -> str:
     """A fresh name for a file that is not finished. The search for checkpoints passes over names that start so."""
-    return f"{hidden_prefix(name)}{os.urandom(6).hex()}.partial"
-
-
-def hidden_prefix(name: str) -> str:
     # Cut short, since file systems limit a name to 255 bytes.
-    return f"._{name[:50]}."
+    stem = os.fsencode(draft_of(name) or name)[:200].decode(errors="ignore")
+    return f"._{stem}.{os.urandom(6).hex()}.partial"
+
+
+def draft_of(name: str) -> str | None:
+    """The name from which `hidden_name` made this one."""
+    found = re.fullmatch(r"\._(.*)\.[0-9a-f]{12}\.partial", name)
+    return found[1] if found else None
 
 
 class Destination(ABC):

@@ -13,7 +13,7 @@ from itertools import count
 from typing import Any
 
 from checkpoint_hub.model.errors import CheckpointError
-from checkpoint_hub.storage.destination import Destination, hidden_name, hidden_prefix
+from checkpoint_hub.storage.destination import Destination, draft_of, hidden_name
 
 
 class ShardLayout(ABC):
@@ -74,7 +74,8 @@ def withdraw_shards(destination: Destination, layout: ShardLayout) -> None:
 def _leftovers(layout: ShardLayout, names: set[str]) -> list[str]:
     """The shards of the checkpoint that is replaced, and the drafts of writers that were killed."""
     shards = filter(layout.shard_pattern.fullmatch, names) if layout.index_name in names else ()
-    # A prefix that was cut short may be another checkpoint's too.
-    prefix = hidden_prefix(layout.index_name)
-    draft = re.compile(re.escape(prefix) + r"[0-9a-f]{12}\.partial")
-    return [*shards, *(filter(draft.fullmatch, names) if layout.index_name in prefix else ())]
+    owners = {name: draft_of(name) or "" for name in names}
+    drafts = (
+        name for name, owner in owners.items() if owner == layout.index_name or layout.shard_pattern.fullmatch(owner)
+    )
+    return [*shards, *drafts]

@@ -41,9 +41,9 @@ class Sink:
     def write_summed(self, pieces: Iterable[Bytes], algorithm: Algorithm) -> int:
         """Write the pieces, and return their checksum."""
         update, checksum = updater(algorithm), 0
-        for piece in map(memoryview, pieces):
+        for piece in pieces:
             for at in range(0, len(piece), _STEP):
-                step = piece[at : at + _STEP]
+                step = memoryview(piece)[at : at + _STEP]
                 checksum = update(step, checksum)
                 self.write(step)
         return checksum

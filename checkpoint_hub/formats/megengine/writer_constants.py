@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from flatbuffers import Builder
+from flatbuffers import Builder  # type: ignore[import-untyped]
 from xxhash import xxh64_intdigest
 
 from checkpoint_hub.engine.contents import Contents

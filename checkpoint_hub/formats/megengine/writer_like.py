@@ -55,7 +55,7 @@ class Template:
 
     def has_scale_of(self, info: TensorInfo) -> bool:
         ours, theirs = info.quantization, self._catalog.quantization.get(info.name)
-        if ours is None or theirs is None or ours.axis is not None or ours.scale is None:
+        if ours is None or theirs is None or not isinstance(ours.scale, float):
             return False
         return bool(np.float32(ours.scale) == theirs.scale and ours.zero_point == theirs.zero_point)
 

@@ -157,7 +157,7 @@ class RecordWriter:
         self._closed = True  # until the record is whole
         self._unit(_FRAME.pack(_RECORD_TAG, size))
         written = 0
-        for piece in map(memoryview, pieces):
+        for piece in (memoryview(given) for given in pieces):
             if piece.nbytes:
                 self._file.write(piece.cast("B") if piece.c_contiguous else piece.tobytes())
                 written += piece.nbytes

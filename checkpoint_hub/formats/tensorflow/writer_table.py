@@ -21,7 +21,7 @@ class _Block:
         restarts = self._count % self._interval == 0
         if restarts and self._count:
             self._restarts.append(len(self.entries))
-        shared = 0 if restarts else len(commonprefix([self.last_key, key]))
+        shared = 0 if restarts else len(commonprefix([self.last_key, key]))  # noqa: RUF071 (keys are no paths)
         self.entries += b"".join(map(encode_varint, (shared, len(key) - shared, len(value)))) + key[shared:] + value
         self.last_key, self._count = key, self._count + 1
 
