@@ -43,7 +43,7 @@ def _keras(model: Any) -> tuple[dict[str, Any], dict[str, str]]:
     paths = {id(weight): getattr(weight, "path", weight.name).removesuffix(":0") for weight in model.weights}
     if not paths or len(set(paths.values())) < len(paths):
         raise OptionError("The Keras model has no weights yet, or two with one path. Build it, with distinct names.")
-    classes, layers = {}, [model]
+    classes, layers = dict[str, str](), [model]
     for layer in layers:  # Inner layers come later, and so have the last word.
         classes |= {paths[id(weight)]: type(layer).__name__ for weight in layer.weights if id(weight) in paths}
         layers += getattr(layer, "layers", [])

@@ -8,7 +8,8 @@ import click
 import checkpoint_hub as ch
 from checkpoint_hub.api.checkpoint import Checkpoint
 from checkpoint_hub.cli.options import Command
-from checkpoint_hub.cli.printing import print_json, print_table, say, shape_text
+from checkpoint_hub.cli.printing import print_json, print_table, say
+from checkpoint_hub.model.info import shape_text
 from checkpoint_hub.model.text import counted
 
 _COLUMNS = ("line", "source", "source shape", "target", "shape", "dtype", "steps")

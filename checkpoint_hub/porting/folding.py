@@ -9,8 +9,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from math import gcd
-from os.path import commonprefix
 from textwrap import wrap
 from typing import TypeVar
 
@@ -96,13 +96,18 @@ def _captured(links: list[Link], sources: Spellings, targets: Spellings) -> Iter
         yield from _captured([link for _, link in group], sources, targets)
 
 
+def _shared(sequences: list[list[str]]) -> int:
+    """How many items all of them start with."""
+    return len(list(takewhile(lambda items: len(set(items)) == 1, zip(*sequences, strict=False))))
+
+
 def _listed(texts: Sequence[str]) -> str:
     """One pattern for all of `texts`, with a list where they differ."""
     if len(texts) == 1:
         return texts[0]
     tokens = [_TOKEN.findall(text) for text in texts]
-    head = len(commonprefix(tokens))
-    tail = len(commonprefix([one[head:][::-1] for one in tokens]))
+    head = _shared(tokens)
+    tail = _shared([one[head:][::-1] for one in tokens])
     middles = ",".join("".join(one[head : len(one) - tail]) for one in tokens)
     return f"{''.join(tokens[0][:head])}{{{middles}}}{''.join(tokens[0][len(tokens[0]) - tail :])}"
 
@@ -130,7 +135,10 @@ def _merged(links: list[Link]) -> Iterator[str]:
         target = _listed([_cut(layer[0].targets[0])[0] for layer in run]) + target
         return _line(guarded(source), guarded(target), links[0].steps)
 
-    for alike in grouped(layers, lambda layer: (ends(layer), "{" in layer[0].sources[0])).values():
+    for alike in grouped(
+        layers,
+        lambda layer: (ends(layer), layer[0].sources[0].rpartition("}")[0], layer[0].targets[0].rpartition("}")[0]),
+    ).values():
         run = alike[:1]
         for layer in alike[1:]:
             if len(line([*run, layer])) > max(_WIDTH, len(line(run[:1])) + 40):
@@ -144,7 +152,8 @@ def _wildcards(names: list[str], among: Collection[str]) -> tuple[list[str], lis
     """Patterns such as `optimizer.*` that cover several of `names` and nothing else, and the names left over."""
 
     def ends(name: str) -> list[tuple[str, str]]:
-        return [(name[: mark.end()], "") for mark in re.finditer("[./]", name[:200])][:3] + [("", _cut(name)[1])]
+        starts = [(name[: mark.end()], "") for mark in re.finditer("[./]", name)]
+        return [*starts[:3], ("", _cut(name)[1])]
 
     ours, everyone = (Counter(end for name in group for end in ends(name)) for group in (names, among))
     patterns, left = dict[str, None](), []

@@ -14,7 +14,7 @@ from checkpoint_hub.porting.errors import Misfit, PortError
 from checkpoint_hub.porting.patterns import Captures, Template, skeleton
 from checkpoint_hub.porting.rule import Case, Rule
 from checkpoint_hub.porting.rules import Rules
-from checkpoint_hub.porting.steps import Spec, Step, results
+from checkpoint_hub.porting.steps import Cast, Spec, Step, results
 from checkpoint_hub.porting.target import Target
 
 VARIABLE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
@@ -174,8 +174,9 @@ class _Planner:
             self.problems.append(f"line {line} matches nothing that the target still lacks: {str(rule)[:200]}")
         for name in left:
             if "zeros" in rule.flags:
-                info = target.infos[name]
-                self.plan.infos[name] = TensorInfo(name, info.dtype or "float32", info.shape)
+                shape, dtype = target.infos[name].shape, target.infos[name].dtype or "float32"
+                casts = [step.dtype for step in rule.steps if isinstance(step, Cast)]
+                self.plan.infos[name] = TensorInfo(name, [dtype, *casts][-1], shape)
                 self.plan.moves[name] = Move(line, (), (name,), (), zeros=True)
             else:
                 self.plan.unwritten[name] = line

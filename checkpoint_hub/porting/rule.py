@@ -14,7 +14,7 @@ from checkpoint_hub.porting.errors import Misfit, RuleError
 from checkpoint_hub.porting.fusing import Concat, Divide, Join, Split, Stack, Unstack
 from checkpoint_hub.porting.patterns import DROP, MISSING, MOST_CHOICES, Pattern, Template
 from checkpoint_hub.porting.step_text import FLAGS, read_step
-from checkpoint_hub.porting.steps import Call, Step
+from checkpoint_hub.porting.steps import Call, Cast, Step
 
 _MARK = re.compile(r"\\.|=>|\||(?<!\S)#", re.DOTALL)
 _MOST_STEPS = 32
@@ -125,7 +125,10 @@ class Rule:
                     raise Misfit(str(misfit), step.offset) from None
         if len(self.steps) > _MOST_STEPS:
             raise Misfit(f"there are more than {_MOST_STEPS} steps. Use fewer", target.offset)
-        if (self.drops or self.excuses) and (self.steps or self.drops == self.excuses):
+        moving = [
+            step for step in self.steps if not (self.excuses and "zeros" in self.flags and isinstance(step, Cast))
+        ]
+        if (self.drops or self.excuses) and (moving or self.drops == self.excuses):
             raise Misfit(f"`{DROP}` and `{MISSING}` move no tensor, so they need a name and no steps", target.offset)
         for side_pattern in (self.source, self.target):
             names = prod(side_pattern.lengths[:64])

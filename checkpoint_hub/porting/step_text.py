@@ -9,7 +9,7 @@ from checkpoint_hub.porting import layers
 from checkpoint_hub.porting.axes import MOST_AXES, Rearrange
 from checkpoint_hub.porting.errors import Misfit
 from checkpoint_hub.porting.fusing import Concat, Split, Stack, Sum, Unstack
-from checkpoint_hub.porting.steps import Add, Cast, Flip, Gates, Reshape, Slice, Step, Take, Transpose
+from checkpoint_hub.porting.steps import Add, Cast, Flip, Gates, Pad, Reshape, Slice, Step, Take, Transpose
 
 #: Written like steps, but they say how the rule matches.
 FLAGS = ("tie", "zeros", "optional")
@@ -21,6 +21,7 @@ _USAGE = {
     "gates": "gates AXIS OLD NEW, with the same letters in two orders, as in `gates 0 zrn rzn`",
     "flip": "flip FIRST_AXIS",
     "slice": "slice AXIS START:STOP",
+    "pad": "pad AXIS BEFORE AFTER",
     "add": "add NUMBER ...",
     "cast": "cast DTYPE, as in `cast float16`",
     "stack": "stack",
@@ -62,6 +63,8 @@ def _plain(word: str, arguments: list[str]) -> Step | None:
         case "slice", [axis, span]:
             start, stop = (int(end) if end else None for end in span.split(":"))
             return Slice(int(axis), start, stop)
+        case "pad", [axis, before, after] if min(int(before), int(after)) >= 0:
+            return Pad(int(axis), int(before), int(after))
         case "add", amounts if amounts and all(isfinite(float(amount)) for amount in amounts):
             return Add(tuple(map(float, amounts)))
         case "cast", [dtype] if dtype in ITEMSIZE:

@@ -16,6 +16,7 @@ from checkpoint_hub.model.dtypes import Array, dtype_name, is_floating, numpy_dt
 from checkpoint_hub.model.locations import Shape
 from checkpoint_hub.porting.errors import Misfit
 
+_MOST_GROWTH, _FREE_ELEMENTS = 16, 1 << 20
 NEEDS_SOURCE = "or pass the source to inverse()"
 
 
@@ -208,6 +209,27 @@ class Slice(Step):
 
 
 @dataclass(frozen=True)
+class Pad(Step):
+    axis: int
+    before: int
+    after: int
+
+    def __str__(self) -> str:
+        return words("pad", self.axis, self.before, self.after)
+
+    def spec(self, spec: Spec) -> Spec:
+        return spec.resized(self.axis, self.before + spec.length(self.axis) + self.after)
+
+    def apply(self, array: Array) -> Array:
+        result = np.zeros(self.spec(Spec.of(array)).shape, array.dtype)
+        copy_into(self.undo(None).apply(result), array)
+        return result
+
+    def undo(self, before: list[Spec] | None) -> Step:
+        return Slice(self.axis, self.before, -self.after or None)
+
+
+@dataclass(frozen=True)
 class Add(Step):
     """Adds one number to everything, or one to each equal block of the last axis."""
 
@@ -292,9 +314,14 @@ class Call(Step):
 
 
 def results(steps: Sequence[Step], specs: list[Spec]) -> list[Spec]:
+    most = _MOST_GROWTH * sum(prod(spec.shape) for spec in specs) + _FREE_ELEMENTS
     for step in steps:
         try:
             specs = step.specs(specs)
+            if sum(prod(max(size, 1) for size in spec.shape) for spec in specs) > most and isinstance(
+                step, Pad | Reshape
+            ):
+                raise Misfit(f"it would make the tensor more than {_MOST_GROWTH} times as large")
         except Misfit as misfit:
             raise Misfit(f"`{step}` does not apply: {misfit}") from None
     return specs

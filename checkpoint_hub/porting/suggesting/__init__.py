@@ -10,28 +10,38 @@ from checkpoint_hub.engine.source import TensorSource
 from checkpoint_hub.porting.folding import Link, fold, grouped
 from checkpoint_hub.porting.rules import Rules
 from checkpoint_hub.porting.steps import can_cast
+from checkpoint_hub.porting.suggesting.context import attach_norms, read_names_in_context
 from checkpoint_hub.porting.suggesting.fused import unfused
 from checkpoint_hub.porting.suggesting.hazards import hazards
 from checkpoint_hub.porting.suggesting.layers import Layer, find_layers
 from checkpoint_hub.porting.suggesting.layouts import assign_layouts
 from checkpoint_hub.porting.suggesting.links import links_of
 from checkpoint_hub.porting.suggesting.matching import Pair, match
+from checkpoint_hub.porting.suggesting.recurrent import with_whole_cells
 from checkpoint_hub.porting.suggesting.transforms import relayout
 from checkpoint_hub.porting.suggesting.values import confirmed, find_twins
 from checkpoint_hub.porting.target import Target
 
 SHARED = "the source has no tensor of its own for this, so it is taken to be tied to another."
 NO_SOURCE = "no source fits these, so they are left unwritten."
+ORPHAN = "this bias is paired without the rest of its layer."
+NO_BIAS = "the source layer has a bias, for which the target has no place."
 UNUSED = "These look like weights, but fit no target. Check that the port needs none of them."
 
 
 def _strays(layers: list[Layer], linked: set[str]) -> list[Layer]:
     """Each bias or the like that is not linked yet, as a layer of its own."""
     return [
-        replace(layer, tensors={role: tensor}, axes="", twin=None)
+        replace(
+            layer,
+            tensors={role: tensor},
+            axes="",
+            twin=None,
+            doubt=ORPHAN if layer.main is not tensor and layer.main.name not in linked else "",
+        )
         for layer in layers
         for role, tensor in layer.tensors.items()
-        if tensor.name not in linked and role == "bias" and not layer.piece
+        if tensor.name not in linked and role == "bias" and not layer.piece and not tensor.members
     ]
 
 
@@ -41,7 +51,7 @@ def _ties(pairs: list[Pair], targets: list[Layer], wanted: Target, links: list[L
     linked = {name for link in links for name in link.targets}
     tables = grouped(
         (pair for pair in pairs if pair.source.axes and (pair.source.is_table or pair.target.is_table)),
-        lambda pair: (pair.source.outputs, pair.source.inputs),
+        lambda pair: frozenset((pair.source.outputs, pair.source.inputs)),
     )
     biases = grouped(
         (name for name in by_target if len(wanted.infos[name].shape) == 1), lambda n: wanted.infos[n].shape
@@ -50,12 +60,13 @@ def _ties(pairs: list[Pair], targets: list[Layer], wanted: Target, links: list[L
         name, bias = layer.main.name, layer.tensors.get("bias")
         if name in linked or layer.piece:
             continue
-        found = tables.get((layer.outputs, layer.inputs), [])
+        found = tables.get(frozenset((layer.outputs, layer.inputs)), [])
         if first := by_target.get(wanted.infos[name].tied_to or ""):
             yield replace(first, targets=(name,))
         elif len(found) == 1 and not layer.window and "position" not in found[0].source.concepts - layer.concepts:
             table = found[0].source
-            steps = relayout((table.main.shape, table.axes), (layer.main.shape, layer.axes))
+            axes = layer.axes if layer.outputs == table.outputs else layer.axes[::-1]
+            steps = relayout((table.main.shape, table.axes), (layer.main.shape, axes))
             if steps is not None:
                 yield Link((table.main.name,), (name,), steps, "" if layer.is_table else SHARED)
         else:
@@ -83,13 +94,6 @@ def _finished(links: list[Link], source: TensorSource, wanted: Target) -> Iterat
         yield replace(link, steps=steps)
 
 
-def _without_common_prefix(layers: list[Layer]) -> None:
-    """What every name starts with, such as `state_dict.module`, tells no layer from another."""
-    while layers[1:] and all(layer.path[1:] for layer in layers) and len({layer.path[0] for layer in layers}) == 1:
-        for layer in layers:
-            layer.path = layer.path[1:]
-
-
 def _is_flax(layers: list[Layer]) -> bool:
     """Keras has kernels too, but separates names with slashes, and has no collection of "params"."""
     names = [layer.main.name for layer in layers if layer.main.leaf == "kernel"]
@@ -102,8 +106,9 @@ def _paired_links(
     ours = find_layers({name: source.info(name) for name in source.names()}, source.details.labels(), {})
     theirs = find_layers(wanted.infos, wanted.labels(), wanted.classes)
     for side, other in ((ours, theirs), (theirs, ours)):
-        _without_common_prefix(side)
+        read_names_in_context(side)
         assign_layouts(side, other)
+        attach_norms(side)
     values = wanted.values() if use_values and wanted.values else None
     trained = {layer.main.name for layer in theirs if layer.main.leaf and "position" not in layer.concepts}
     twins = find_twins(source, values, trained) if values is not None else {}
@@ -112,12 +117,16 @@ def _paired_links(
         layer.twin = numbers.get(layer.main.name)
     for layer in theirs:
         layer.twin = numbers[twins[layer.main.name]] if layer.main.name in twins else None
-    sources, targets = unfused(ours, theirs), unfused(theirs, ours)
+    has_cells = any("recurrent" in layer.tensors for layer in theirs)
+    sources, targets = unfused(with_whole_cells(ours) if has_cells else ours, theirs), unfused(theirs, ours)
     pairs = match(sources, targets)
     links = links_of(pairs, _is_flax(ours) != _is_flax(theirs))
     used, written = ({name for link in links for name in side(link)} for side in (_sources, _targets))
     links += links_of(match(_strays(sources, used), _strays(targets, written)), flax=False)
-    doubts = hazards(pairs, ours + theirs)
+    doubts, used = hazards(pairs, ours + theirs), {name for link in links for name in link.sources}
+    for pair in pairs:
+        if "bias" in pair.source.tensors and pair.source.tensors["bias"].name not in used:
+            doubts.setdefault(pair.target.main.name, NO_BIAS)
     links = [replace(link, doubt=link.doubt or max(doubts.get(name, "") for name in link.targets)) for link in links]
     links += _ties(pairs, targets, wanted, links)
     return (confirmed(links, twins, source, values) if twins and values is not None else links), ours, theirs
@@ -143,7 +152,9 @@ def suggest_rules(source: TensorSource, wanted: Target, use_values: bool) -> Rul
     used, written = ({name for link in links for name in side(link)} for side in (_sources, _targets))
     counters = {layer.tensors["count"].name for layer in ours + theirs if "count" in layer.tensors}
     links += [
-        Link((), (name,), ("zeros",)) if name in counters else Link((), (name,), (), NO_SOURCE)
+        Link((), (name,), ("zeros", *["cast int64"] * (not wanted.infos[name].dtype)))
+        if name in counters
+        else Link((), (name,), (), NO_SOURCE)
         for name in wanted.infos
         if name not in written
     ]

@@ -8,7 +8,7 @@ from checkpoint_hub.porting.suggesting.layers import Layer, Tensor
 from checkpoint_hub.porting.suggesting.words import Part, concepts_of
 
 _QKV = ("query", "key", "value")
-_PER_HEAD = (
+PER_HEAD = (
     "a fused matrix of this name usually holds query, key and value head by head, and not in three blocks as is "
     "assumed here. If so, reorder it with `(heads=N 3 k) ... -> (3 heads k) ...`."
 )
@@ -45,7 +45,7 @@ def _pieces(layer: Layer, members: tuple[str, ...], shares: tuple[int, ...]) -> 
         piece.tensors = {role: cut(role, tensor, shares[at]) for role, tensor in layer.tensors.items()}
         piece.words = layer.words - set(layer.path[-1].stem.split("_"))
         if {"query", "value"} <= layer.words:
-            piece.doubt = _PER_HEAD
+            piece.doubt = PER_HEAD
         pieces.append(piece)
     return pieces
 

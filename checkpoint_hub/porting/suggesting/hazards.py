@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from math import prod
 
+from checkpoint_hub.porting.suggesting.fused import PER_HEAD
 from checkpoint_hub.porting.suggesting.layers import Layer
 from checkpoint_hub.porting.suggesting.matching import Pair
 from checkpoint_hub.porting.suggesting.order import in_order
@@ -21,6 +22,10 @@ FLATTEN = (
 UNFLATTEN = (
     "this layer's outputs may be reshaped into a feature map, whose channels come last on one side and first on the "
     "other. If so, they need reordering, as in `i (hw c={channels}) -> (c hw) i` from Keras to torch."
+)
+SHUFFLE = (
+    "this layer may feed a pixel shuffle. depth_to_space takes its channels as (row column c), and PixelShuffle as "
+    "(c row column); if so, reorder its outputs."
 )
 
 
@@ -48,9 +53,31 @@ def _rotary(pairs: list[Pair], everything: list[Layer]) -> Iterator[tuple[Layer,
                 yield target, ROTARY
 
 
-def _flattening(pairs: list[Pair]) -> Iterator[tuple[Layer, str]]:
+def _turned_convs(pairs: list[Pair]) -> list[Pair]:
+    """All convolutions, if channels come last on just one side."""
     convs = [pair for pair in pairs if "w" in pair.source.axes and "w" in pair.target.axes]
-    if not any(pair.source.axes.endswith("w") != pair.target.axes.endswith("w") for pair in convs):
+    return convs if any(pair.source.axes.endswith("w") != pair.target.axes.endswith("w") for pair in convs) else []
+
+
+def _shuffling(pairs: list[Pair]) -> Iterator[tuple[Layer, str]]:
+    taken = {pair.target.inputs for pair in pairs if pair.target.axes}
+    taken |= {prod(pair.target.main.shape) for pair in pairs if pair.target.is_norm}
+    convs = [pair.target for pair in _turned_convs(pairs) if len(pair.target.window) == 2]
+    read = {conv.inputs for conv in convs}
+    is_classifier = any(pair.target.axes in ("oi", "io") for pair in pairs)
+    for conv in convs if not is_classifier else ():
+        if conv.outputs not in taken and any(conv.outputs / factor**2 in read for factor in (2, 3, 4)):
+            yield conv, SHUFFLE
+
+
+def _packing(pairs: list[Pair]) -> Iterator[tuple[Layer, str]]:
+    for pair in pairs:
+        if ({"query", "value"} <= pair.source.words) != ({"query", "value"} <= pair.target.words):
+            yield pair.target, PER_HEAD
+
+
+def _flattening(pairs: list[Pair]) -> Iterator[tuple[Layer, str]]:
+    if not (convs := _turned_convs(pairs)):
         return
     in_convs = {pair.target for pair in convs}
     dense = [pair.target for pair in pairs if pair.target.axes and pair.target not in in_convs]
@@ -63,6 +90,10 @@ def _flattening(pairs: list[Pair]) -> Iterator[tuple[Layer, str]]:
             made.update([min(hidden.shape), 2 * min(hidden.shape)])
     ordered = [layer for layer, _ in in_order([pair.target for pair in convs])]
     ends = {side[-1][0].outputs for side in (in_order([pair.source for pair in convs]), in_order(ordered))}
+    fed = {layer.outputs for layer in in_convs}
+    is_generator = any(
+        "transposed" in p.source.concepts | p.target.concepts or "Transpose" in p.target.type for p in convs
+    )
     flat = {}
     for layer in (layer for layer in dense if not layer.is_table and "attention" not in layer.concepts):
         inputs, outputs = layer.inputs, layer.outputs
@@ -73,10 +104,6 @@ def _flattening(pairs: list[Pair]) -> Iterator[tuple[Layer, str]]:
                 yield layer, flat[inputs]
                 break
         starts = [width for width in (ordered[0].inputs, *sorted(channels, reverse=True)) if outputs % width == 0]
-        fed = {layer.outputs for layer in in_convs}
-        is_generator = any("transposed" in one.concepts or "Transpose" in one.type for one in in_convs) or any(
-            "transposed" in pair.source.concepts for pair in convs
-        )
         starts = [
             width for width in starts if 4 * width <= outputs and (is_generator or (width > 4 and width not in fed))
         ]
@@ -90,8 +117,8 @@ def _flattening(pairs: list[Pair]) -> Iterator[tuple[Layer, str]]:
 
 def hazards(pairs: list[Pair], everything: list[Layer]) -> dict[str, str]:
     """Doubts, by target name."""
-    doubts = {}
-    for layer, doubt in [*_rotary(pairs, everything), *_flattening(pairs)]:
+    doubts: dict[str, str] = {}
+    for layer, doubt in [*_rotary(pairs, everything), *_flattening(pairs), *_shuffling(pairs), *_packing(pairs)]:
         reads_only = layer.axes and doubt.startswith(FLATTEN[:30])
         doubts |= {tensor.name: doubt for tensor in ([layer.main] if reads_only else layer.tensors.values())}
     return doubts

@@ -11,7 +11,7 @@ from checkpoint_hub.model.info import TensorInfo
 from checkpoint_hub.model.locations import Shape
 from checkpoint_hub.porting.folding import grouped
 from checkpoint_hub.porting.plan import VARIABLE_SUFFIX
-from checkpoint_hub.porting.suggesting.words import GENERIC, Part, Path, concepts_of, path_of, words_of
+from checkpoint_hub.porting.suggesting.words import GENERIC, Path, concepts_of, path_of, words_of
 
 _ROLES = {
     "mean": "running_mean|moving_mean|mean",
@@ -48,6 +48,8 @@ class Tensor:
     dtype: str
     #: The word for its role, which hints at the framework; "" for a parameter that has a name of its own.
     leaf: str = ""
+    #: The tensors that this one stands for, if the file holds it gate by gate.
+    members: tuple[str, ...] = ()
 
 
 @dataclass(eq=False)
@@ -69,6 +71,8 @@ class Layer:
     doubt: str = ""
     #: Equal on both sides if the weights hold the same values.
     twin: int | None = None
+    #: For a batch norm, the convolution before it.
+    follows: Layer | None = None
 
     @property
     def main(self) -> Tensor:
@@ -88,6 +92,10 @@ class Layer:
     @property
     def window(self) -> Shape:
         return tuple(size for size, axis in zip(self.main.shape, self.axes, strict=False) if axis in "dhw" and size > 1)
+
+    @property
+    def is_norm(self) -> bool:
+        return len(self.main.shape) == 1 and bool(self.main.leaf) and bool(self.tensors.keys() & {"weight", "mean"})
 
     @property
     def is_table(self) -> bool:
@@ -174,8 +182,6 @@ def find_layers(infos: Mapping[str, TensorInfo], labels: Mapping[str, str], clas
         layers[owner].tensors[role] = Tensor(name, weights[name].shape, weights[name].dtype, leaf)
     found = list(layers.values())
     _join_separable_biases(layers, found)
-    for siblings in grouped(found, lambda layer: layer.path[:-1]).values():
-        _read_in_context(siblings)
     return found
 
 
@@ -186,20 +192,3 @@ def _join_separable_biases(layers: dict[str, Layer], found: list[Layer]) -> None
                 layers[half].tensors |= layer.tensors
                 found.remove(layer)
                 break
-
-
-def _read_in_context(siblings: list[Layer]) -> None:
-    """Some names mean one thing or another, depending on their neighbours."""
-    by_name = {layer.path[-1]: layer for layer in siblings if layer.path}
-    gated = [by_name.get(Part("w", number)) for number in (1, 2, 3)]
-    if gated[0] and gated[1] and gated[2] and gated[0].main.shape == gated[2].main.shape:
-        for layer, concept in zip(filter(None, gated), ("gate", "contract", "expand"), strict=True):
-            layer.concepts.add(concept)
-    norms = [(layer, concepts_of(layer.path[-1:])) for layer in siblings if len(layer.main.shape) == 1]
-    if any("before" in own for _, own in norms) and not any("mlp" in own for _, own in norms):
-        for layer, own in norms:
-            # Where norms come first, the one "after attention" is the MLP's.
-            if own == {"after", "attention"}:
-                layer.path = (*layer.path[:-1], Part("mlp_norm"))
-                layer.concepts = layer.concepts - own | {"mlp"}
-                layer.words -= {"post", "attention", "attn"}

@@ -10,6 +10,7 @@ from math import prod
 
 from checkpoint_hub.model.locations import Shape
 from checkpoint_hub.porting.suggesting.layers import Layer
+from checkpoint_hub.porting.suggesting.order import is_in_block
 from checkpoint_hub.porting.suggesting.words import Path
 
 _WINDOW = {3: "w", 4: "hw", 5: "dhw"}
@@ -67,8 +68,8 @@ class _Evidence:
             return axes, True
         for depth in range(len(layer.path), -1, -1) if leaf else ():
             if votes := self.matrices.get((leaf, layer.path[:depth])):
-                # A head that is tied to the embedding is (out, in), even among layers that are not.
-                return max(votes), len(votes) == 1
+                # A PyTorch model whose blocks are (in, out) may still have an ordinary head.
+                return max(votes), len(votes) == 1 and (votes == {"oi"} or leaf != "weight" or is_in_block(layer))
         if leaf in ("weight", "weight_ih"):
             return "oi", self.is_torch or leaf == "weight_ih"
         return "io", False
@@ -95,7 +96,8 @@ class _Evidence:
             axes, known = ("oi", True) if layer.is_table or len(shape) > 2 else ("io", False)
             letters = iter(axes)
             return "".join(next(letters) if size > 1 else "1" for size in shape), known
-        if "mean" in layer.tensors or len(shape) > 5:
+        is_elementwise = "bias" in layer.tensors and layer.tensors["bias"].shape == shape
+        if "mean" in layer.tensors or is_elementwise or len(shape) > 5:
             return "", True
         if len(shape) == 2:
             return self.matrix(layer)

@@ -9,6 +9,7 @@ from checkpoint_hub.porting.folding import Link, grouped
 from checkpoint_hub.porting.suggesting.fused import fused_axis
 from checkpoint_hub.porting.suggesting.layers import Layer
 from checkpoint_hub.porting.suggesting.matching import Pair
+from checkpoint_hub.porting.suggesting.recurrent import recurrent_links
 from checkpoint_hub.porting.suggesting.transforms import relayout
 
 SQUARE = "this matrix is square, and nothing shows whether it is (in, out) or (out, in). Add or remove `| T` if needed."
@@ -17,7 +18,6 @@ MIRRORED = (
     "if this is a transposed convolution from or to Flax, its axes are (h, w, in, out) and it is not mirrored: "
     "use `conv_transpose flax torch`. If it is an ordinary one, use `conv flax torch`."
 )
-OLD_GRU = "a GRU with one bias (reset_after=False) computes a different formula from one with two."
 _SWAP = str.maketrans("oi", "io")
 
 
@@ -49,32 +49,6 @@ def _weight_steps(source: Layer, target: Layer, flax: bool) -> tuple[tuple[str, 
     return steps, doubt
 
 
-def _recurrent(pair: Pair) -> Iterator[Link]:
-    ours, theirs = pair.source.tensors, pair.target.tensors
-    old, new = ("keras" if side["recurrent"].leaf == "recurrent_kernel" else "torch" for side in (ours, theirs))
-    is_gru = max(ours["recurrent"].shape) == 3 * min(ours["recurrent"].shape)
-    sources, targets = (
-        tuple(side[role].name for role in ("bias", "recurrent_bias") if role in side) for side in (ours, theirs)
-    )
-    rows = {len(names) * len(side["bias"].shape) for names, side in ((sources, ours), (targets, theirs)) if names}
-    doubt = pair.doubt or (OLD_GRU if is_gru and len(rows) > 1 else "")
-    steps = () if old == new else (f"gru {old} {new}" if is_gru else "T",)
-    for role in ("weight", "recurrent"):
-        yield Link((ours[role].name,), (theirs[role].name,), steps, doubt)
-    steps = (f"gru_bias {old} {new}",) if is_gru and old != new else ()
-    if not sources or not targets:
-        return
-    if len(sources) == len(targets):
-        yield from (Link((source,), (target,), steps, doubt) for source, target in zip(sources, targets, strict=True))
-    elif len(rows) == 1:
-        yield Link(sources, targets, steps, doubt)
-    elif sources[1:]:
-        yield Link(sources, targets, ("sum", *steps), doubt)
-    else:
-        yield Link(sources, targets[:1], steps, doubt)
-        yield Link(sources, targets[1:], ("zeros",), doubt)
-
-
 def _fused(pieces: list[tuple[Pair, str, Link]], at_source: bool) -> Iterator[Link]:
     """One link for all pieces of a fused tensor, if all were paired, and alike."""
     layers = [pair.source if at_source else pair.target for pair, _, _ in pieces]
@@ -101,7 +75,7 @@ def links_of(pairs: list[Pair], flax: bool) -> list[Link]:
     for pair in pairs:
         source, target = pair.source, pair.target
         if "recurrent" in source.tensors and "weight" in source.tensors and "weight" in target.tensors:
-            links += _recurrent(pair)
+            links += recurrent_links(pair)
             continue
         for role in (role for role in target.tensors if role in source.tensors):
             ours, theirs = source.tensors[role], target.tensors[role]

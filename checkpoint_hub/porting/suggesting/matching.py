@@ -20,7 +20,7 @@ from checkpoint_hub.porting.suggesting.words import CONCEPTS, EXCLUSIVE, GENERIC
 Marks = Callable[[Layer], Iterable[Hashable]]
 Pool = tuple[list[Layer], list[Layer]]
 
-TIE = "several layers have this shape, and their names do not say which is which. They are paired in their likeliest order."
+TIE = "several layers have this shape, and their names do not say which is which. They are paired by a guess."
 UNEVEN = "the two sides have different numbers of layers of this shape, so this pairing is a guess."
 CONFLICT = "the names point to different pairings. Check that these layers belong together."
 UNRELATED = "only the shape links these layers, and the two models differ elsewhere. Check that they belong together."
@@ -46,7 +46,7 @@ def _form(layer: Layer) -> Hashable:
 
 
 def _loose(layer: Layer) -> Hashable:
-    return _form(layer), "weight" in layer.tensors, "mean" in layer.tensors
+    return _form(layer), layer.tensors.keys() == {"bias"}, "mean" in layer.tensors
 
 
 def _strict(layer: Layer) -> Hashable:
@@ -96,6 +96,8 @@ class _Matcher:
         self.pairs: list[Pair] = []
         self.paired: set[Layer] = set()
         self.doubts: dict[Layer, str] = {}
+        #: The number of each layer's pair, if that is sure.
+        self.sure: dict[Layer, int] = {}
         #: For each side, the sure pairs under each prefix of a path.
         self.under: dict[tuple[bool, Path], set[int]] = defaultdict(set)
         self.is_target = dict.fromkeys(sources, False) | dict.fromkeys(targets, True)
@@ -107,6 +109,7 @@ class _Matcher:
     def pair(self, source: Layer, target: Layer, doubt: str = "") -> None:
         doubt = doubt or self.doubts.get(source) or self.doubts.get(target) or ""
         for layer in (source, target) if not doubt else ():
+            self.sure[layer] = len(self.pairs)
             for depth in range(1, len(layer.path) + 1):
                 self.under[self.is_target[layer], layer.path[:depth]].add(len(self.pairs))
         self.pairs.append(Pair(source, target, doubt))
@@ -133,30 +136,35 @@ class _Matcher:
         best = _most_trusted(even)
         return _cells(pool, lambda layer: best in marks(layer))
 
+    def by_producer(self, pool: Pool) -> Marks:
+        """Each batch norm goes where its convolution went."""
+        is_known = all(layer.follows in self.sure for side in pool for layer in side)
+        return lambda layer: [self.sure[layer.follows]] if is_known and layer.follows else []
+
+    def divided(self, pool: Pool, kinds: Iterable[Marks], final: bool, depth: int) -> bool:
+        """Settle the parts into which the first telling kind of mark splits the pool."""
+        cells = next(filter(None, (self.split(pool, marks) for marks in kinds)), []) if depth < _DEEPEST else []
+        for cell in cells:
+            self.settle(cell, final, depth + 1)
+        return bool(cells)
+
     def settle(self, pool: Pool, final: bool, depth: int = 0) -> None:
         """Unless `final`, what cannot be settled surely waits."""
         sources, targets = pool
-        if not sources or not targets:
+        if len(sources) == len(targets) == 1:
+            self.pair(sources[0], targets[0])
             return
-        is_even = len(sources) == len(targets)
-        if is_even and len(sources) == 1:
-            return self.pair(sources[0], targets[0])
-        ordered = None
-        for marks in (_by_values, _by_meaning, _by_words, _by_build, _by_nesting, self.by_neighbours):
-            if marks is _by_build and is_even:
-                ordered = list(zip(in_order(sources), in_order(targets), strict=True))
-                if all(sure and also for (_, sure), (_, also) in ordered):
-                    break
-            if depth < _DEEPEST and (cells := self.split(pool, marks)):
-                for cell in cells:
-                    self.settle(cell, final, depth + 1)
-                return None
-        if ordered is None:
-            return self.settle_uneven(pool, depth) if final else None
-        if final or all(sure and also for (_, sure), (_, also) in ordered):
-            for (source, sure), (target, also) in ordered:
-                self.pair(source, target, "" if sure and also else TIE)
-        return None
+        by_names = (_by_values, self.by_producer(pool), _by_meaning, _by_words, _by_nesting)
+        if not sources or not targets or self.divided(pool, by_names, final, depth):
+            return
+        ordered = list(zip(in_order(sources), in_order(targets), strict=False)) if len(sources) == len(targets) else []
+        is_sure = ordered and all(sure and also for (_, sure), (_, also) in ordered)
+        if not is_sure and (self.divided(pool, (_by_build, self.by_neighbours), final, depth) or not final):
+            return
+        for (source, sure), (target, also) in ordered:
+            self.pair(source, target, "" if sure and also else TIE)
+        if not ordered:
+            self.settle_uneven(pool, depth)
 
     def settle_uneven(self, pool: Pool, depth: int) -> None:
         namesakes = [cell for cell in _cells(pool, lambda layer: layer.path) if len(cell[0]) == len(cell[1]) == 1]
@@ -174,16 +182,16 @@ class _Matcher:
             if len(extras) == 1 and surplus < min(map(len, pool)):
                 extra = extras.pop()
                 sources, targets = ([layer for layer in side if layer not in extra] for side in pool)
-                return self.settle((sources, targets), True, depth + 1)
+                self.settle((sources, targets), True, depth + 1)
+                return
             if shared := [m for m in counts[0] if counts[1][m] and counts[0][m] + counts[1][m] < sum(map(len, pool))]:
                 best = _most_trusted(shared)
                 self.doubts = dict.fromkeys(pool[1], UNEVEN) | self.doubts
                 for cell in _cells(pool, lambda layer: best in marks(layer)):  # noqa: B023
                     self.settle(cell, True, depth + 1)
-                return None
+                return
         for (source, _), (target, _) in zip(in_order(pool[0]), in_order(pool[1]), strict=False):
             self.pair(source, target, UNEVEN)
-        return None
 
 
 def _contradicts(pair: Pair) -> bool:
@@ -207,7 +215,7 @@ def _cross_check(pairs: list[Pair], leftovers: Pool) -> None:
             pair.doubt = pair.doubt or CONFLICT
         elif all(leftovers) and not related and source.path[-1:] != target.path[-1:]:
             pair.doubt = pair.doubt or UNRELATED
-    for pool in grouped(pairs, lambda pair: _loose(pair.source)).values():
+    for pool in grouped(pairs, lambda pair: (_strict(pair.source), pair.source.outputs)).values():
         for first, second in pairwise(sorted(pool, key=lambda pair: pair.source.path)):
             orders = (
                 _numbered_apart(first.source.path, second.source.path),
@@ -221,7 +229,7 @@ def match(sources: list[Layer], targets: list[Layer]) -> list[Pair]:
     matcher = _Matcher(sources, targets)
     # Sure pairs first, since they help to settle their neighbours. A bias may be missing on one side.
     for key, final in ((_strict, False), (_strict, False), (_loose, False), (_loose, True)):
-        for pool in _cells(matcher.left(), key):
+        for pool in sorted(_cells(matcher.left(), key), key=lambda pool: any(layer.is_norm for layer in pool[0])):
             matcher.settle(pool, final)
     unused, lacking = ([one for one in side if one.main.leaf and not one.is_table] for side in matcher.left())
     _cross_check(matcher.pairs, (unused, lacking))

@@ -12,7 +12,11 @@ from checkpoint_hub.porting.suggesting.words import GENERIC, meanings
 
 _FIRST, _BODY, _LAST = 0, 1, 2
 #: Within the body, the members of one of these run in this order.
-_SEQUENCES = [("attention", "cross", "mlp"), ("encoder", "down", "middle", "up", "decoder"), ("depthwise", "pointwise")]
+_SEQUENCES = [
+    ("attention", "cross", "mlp"),
+    ("encoder", "down", "middle", "up", "decoder"),
+    ("widen", "depthwise", "narrow"),
+]
 #: Siblings that run side by side have no order. This one is the most usual.
 _CUSTOM = ["query", "key", "value", "gate", "expand", "contract", "output", "shortcut"]
 
@@ -26,8 +30,10 @@ class _Stage(NamedTuple):
         return self.phase != other.phase or (self.sequence == other.sequence >= 0 and self.step != other.step)
 
 
-def _stage(stem: str) -> _Stage:
+def _stage(stem: str, layers: list[Layer]) -> _Stage:
     concepts = meanings(stem)
+    if not concepts and all(layer.follows and layer.follows.window and layer.follows.inputs == 1 for layer in layers):
+        concepts |= {"depthwise"}
     nudge = ("after" in concepts or "output" in concepts) * 0.3 - ("before" in concepts) * 0.3
     for at, sequence in enumerate(_SEQUENCES):
         if steps := [step for step, concept in enumerate(sequence) if concept in concepts]:
@@ -58,9 +64,16 @@ def _arranged(layers: list[Layer], depth: int) -> Iterator[tuple[Layer, bool]]:
     stems = {
         str(k): v for k, v in grouped(layers, lambda one: one.path[depth].stem if one.path[depth:] else "").items()
     }
-    stages = {stem: _stage(stem) for stem in stems}
+    stages = {stem: _stage(stem, group) for stem, group in stems.items()}
     if any(part.number >= 0 for layer in layers for part in layer.path[depth:-1]):
         stages |= {stem: stage for stem, group in stems.items() if (stage := _beside_blocks(stem, group, depth))}
+
+        # A file that is not sorted lists layers as they were defined, and may show such a norm to come first.
+        by_place = sorted(layers, key=lambda layer: layer.position)
+        first = by_place[0]
+        if first.path[depth:] and first.is_norm and first.main.name > by_place[1].main.name:
+            stem = first.path[depth].stem
+            stages[stem] = _Stage(_BODY) if stages[stem].phase == _LAST and not meanings(stem) else stages[stem]
 
     def guess(stem: str) -> tuple[object, ...]:
         stage, concepts = stages[stem], meanings(stem) | stems[stem][0].concepts & {"gate", "expand"}
@@ -75,6 +88,9 @@ def _arranged(layers: list[Layer], depth: int) -> Iterator[tuple[Layer, bool]]:
         def number(layer: Layer) -> int:
             return layer.path[depth].number if layer.path[depth:] else -2
 
+        # Keras leaves the first of a kind without a number. Elsewhere, `fc` may well come after `fc1`.
+        numbers = set(map(number, stems[stem]))
+        is_sure &= len(numbers) == 1 or min(numbers) >= 0 or "/" in stems[stem][0].main.name
         for _, group in groupby(sorted(stems[stem], key=number), number):
             yield from ((layer, is_sure and sure) for layer, sure in _arranged(list(group), depth + 1))
 

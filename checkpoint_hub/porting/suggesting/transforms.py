@@ -31,7 +31,7 @@ def relayout(source: Layout, target: Layout) -> tuple[str, ...] | None:
         return None
     if axes and "1" not in axes and dict(zip(axes, shape, strict=True)) == dict(zip(wanted_axes, wanted, strict=False)):
         return permutation(axes, wanted_axes)
-    if sum(size != 1 for size in wanted) <= 1 and not (axes and wanted_axes) or not prod(shape):
+    if (sum(size != 1 for size in wanted) <= 1 and not (axes and wanted_axes)) or not prod(shape):
         return () if shape == wanted else (" ".join(["reshape", *(str(n if n < 2 else -1) for n in wanted)]),)
     # Both sides' axes, laid end to end in canonical order, are cut into the factors that they have in common.
     left: list[list[str]] = [[] for _ in shape]

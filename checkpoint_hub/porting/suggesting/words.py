@@ -38,6 +38,8 @@ _SYNONYMS = {
     "pooler": "pooler pooled",
     "head": "head heads classifier logits predictions lm top",
     "depthwise": "depthwise dw dwconv",
+    "widen": "expand expansion",
+    "narrow": "reduce reduction project pwl",
     "pointwise": "pointwise pw pwconv",
     "transposed": "transpose transposed deconv upconv convtranspose tconv convt",
     "excite": "se squeeze excite excitation",
