@@ -4,7 +4,7 @@ DEV := .venvs/dev/bin
 FRAMEWORKS := .venvs/frameworks/bin
 PROTOS := $(wildcard protos/checkpoint_hub/formats/_messages/*.proto)
 
-.PHONY: demo test lint test-frameworks bench protos
+.PHONY: demo test lint test-frameworks test-oldest test-newest test-install bench fuzz protos
 
 demo: .venvs/demo/ready
 	.venvs/demo/bin/python examples/demo.py
@@ -18,12 +18,30 @@ lint: .venvs/dev/ready
 	$(DEV)/mypy
 	$(DEV)/lint-imports
 
-test-frameworks: .venvs/frameworks/ready .venvs/megengine/ready .venvs/adept/ready
+test-frameworks: .venvs/frameworks/ready .venvs/megengine/ready .venvs/adept/ready .venvs/azurite/ready
 	$(FRAMEWORKS)/pytest -q tests/frameworks
+
+test-oldest test-newest: test-%: .venvs/%/ready
+	.venvs/$*/bin/pytest -q
+
+# Installs the last commit from a git URL, and a wheel, and runs the demo on each from outside the checkout.
+test-install:
+	rm -rf .venvs/install && $(PYTHON) -m venv .venvs/install
+	.venvs/install/bin/pip wheel -q --no-deps -w .venvs/install .
+	cd .venvs/install && for source in *.whl 'git+file://$(CURDIR)'; do \
+		bin/pip install -q "$$source" && bin/python ../../examples/demo.py >/dev/null && \
+		bin/checkpoint-hub verify ../../examples/checkpoints/model.ckpt && bin/pip uninstall -qy checkpoint-hub || exit 1; \
+	done
 
 # make bench ARGS="core --rounds 5"
 bench: .venvs/frameworks/ready .venvs/megengine/ready .venvs/adept/ready
+	$(FRAMEWORKS)/pip install -q -r requirements/peers.txt
 	$(FRAMEWORKS)/python -m benchmarks $(ARGS)
+
+FUZZ_SECONDS ?= 60
+fuzz: .venvs/dev/ready
+	$(DEV)/pip install -q atheris
+	$(DEV)/python -m fuzz.run $(FUZZ_SECONDS)
 
 protos: .venvs/protos/ready
 	.venvs/protos/bin/python -m grpc_tools.protoc -I protos --python_out=. --pyi_out=. $(PROTOS)
@@ -45,6 +63,18 @@ python = $(firstword $(wildcard $(shell pyenv root 2>/dev/null)/versions/$(1).*/
 
 .venvs/frameworks/ready: pyproject.toml requirements/frameworks.txt
 	$(call venv,$(PYTHON),-e '.[test]' -r requirements/frameworks.txt)
+
+# Each run-time dependency at the lowest version that pyproject.toml allows.
+.venvs/oldest/ready: pyproject.toml
+	mkdir -p $(@D) && grep -oE '[a-z0-9-]+>=[0-9.]+' pyproject.toml | grep -vE '^(hatchling|pytest)' | sed 's/>=/==/' >$(@D)/pins.txt
+	$(call venv,$(call python,3.11),-e '.[test]' -c $(@D)/pins.txt)
+
+.venvs/newest/ready: pyproject.toml
+	$(call venv,$(call python,3.13),-e '.[test]')
+
+.venvs/azurite/ready:
+	npm install --silent --no-audit --no-fund --prefix $(@D) azurite@3.35.0
+	touch $@
 
 .venvs/megengine/ready:
 	$(call venv,$(call python,3.9),megengine==1.13.0 'numpy<1.24')

@@ -7,6 +7,8 @@ from tests.support import servers
 
 # Cloud clients must never look for credentials anywhere but in the options that a test gives them.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Otherwise gcsfs asks Google's own API about each bucket, whatever endpoint it is given.
+os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
 
 
 @pytest.fixture(autouse=True)

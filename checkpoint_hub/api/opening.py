@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 from weakref import finalize
 
 from checkpoint_hub.formats import registry
@@ -20,6 +21,7 @@ from checkpoint_hub.storage.blob import Blob
 from checkpoint_hub.storage.folder import Folder
 from checkpoint_hub.storage.parallel import run_all
 from checkpoint_hub.storage.resolve import Address, Url, resolve
+from checkpoint_hub.storage.urls import scheme_of
 
 if TYPE_CHECKING:
     from checkpoint_hub.storage.cache import Cache
@@ -111,9 +113,20 @@ def open_files(request: Request, versions: dict[str, str | None] | None = None) 
 
 def find(request: Request, access: Access) -> tuple[Address, Found]:
     forced = registry.named(request.format) if request.format else None
-    address = resolve(request.url, access)
-    scope = Scope(address.folder, access, request.backend_options or {}, registry.describe)
-    found = Finder(scope, forced).find(address.path)
+
+    def look(url: Url) -> tuple[Address, Found]:
+        address = resolve(url, access)
+        scope = Scope(address.folder, access, request.backend_options or {}, registry.describe)
+        return address, Finder(scope, forced).find(address.path)
+
+    try:
+        address, found = look(request.url)
+    except CheckpointNotFoundError:
+        # An object store takes its keys literally, but people and tools escape them as in any other URL.
+        url = request.url
+        if not isinstance(url, str) or scheme_of(url) in (None, "http", "https") or unquote(url) == url:
+            raise
+        address, found = look(unquote(url))
     # An index of torch files is "torch" to the caller, but only its own backend can read it.
     if forced and (actual := registry.recognise(found.file)) and actual.name == "shard-index":
         found = found._replace(backend=actual)

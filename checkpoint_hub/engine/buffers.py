@@ -1,9 +1,10 @@
 """Memory for results. Faulting in fresh pages costs more than reading them, so huge pages are asked for."""
 
 import mmap
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import product
+from itertools import accumulate, product
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,23 @@ def allocate_all(sizes: Sequence[int]) -> list[memoryview]:
         used += (size + _ALIGNMENT - 1) & -_ALIGNMENT
         left -= size + _ALIGNMENT
     return buffers
+
+
+class Recycler:
+    """`allocate_all` for a stream of batches. A slab is used again once no array views it, which spares clearing it."""
+
+    def __init__(self, slab_size: int) -> None:
+        self._size = slab_size + _HUGE_PAGE
+        self._free: list[memoryview] = []
+
+    def allocate_all(self, sizes: Sequence[int]) -> list[memoryview]:
+        *starts, total = accumulate(((size + _ALIGNMENT - 1) & -_ALIGNMENT for size in sizes), initial=0)
+        if not _HUGE_PAGE <= total <= self._size:
+            return allocate_all(sizes)
+        slab = self._free.pop() if self._free else allocate(self._size)
+        lease = np.frombuffer(slab, np.uint8)
+        weakref.finalize(lease, self._free.append, slab)
+        return [lease.data[start : start + size] for start, size in zip(starts, sizes, strict=True)]
 
 
 def empty(shape: Sequence[int], dtype: np.dtype[np.generic]) -> Array:

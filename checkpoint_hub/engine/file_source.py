@@ -144,6 +144,8 @@ class FileSource(TensorSource):
 
         with self._reading(names, locations) as reader:
             reader.prepare(locations)
+            if in_pieces:
+                reader.recycle(STREAM_BATCH)
             for results in one_ahead(tasks()):
                 while results:
                     yield results.pop()

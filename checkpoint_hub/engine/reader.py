@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from checkpoint_hub.engine.buffers import allocate_all, copied, copy_into, empty
+from checkpoint_hub.engine.buffers import Recycler, allocate_all, copied, copy_into, empty
 from checkpoint_hub.engine.fetching import Fetcher
 from checkpoint_hub.engine.gather import segments_for
 from checkpoint_hub.engine.planner import Segment
@@ -42,6 +42,11 @@ class Reader:
     ) -> None:
         self._file, self._limits, self._verify, self._describe = file, limits, verify, describe
         self._fetcher = Fetcher(advance)
+        self._allocate_all = allocate_all
+
+    def recycle(self, batch_size: int) -> None:
+        """For a caller that keeps no array for long, since any one of them holds its whole batch's memory."""
+        self._allocate_all = Recycler(batch_size).allocate_all
 
     def prepare(self, locations: Sequence[Location]) -> None:
         """Find every byte, and check that it is there, before any memory is taken. Comes before `read`."""
@@ -130,7 +135,7 @@ class Reader:
     ) -> list[Array]:
         """New arrays for `views`, and the given ones filled for `placed`, in one planned pass."""
         sizes = [prod(view.shape) * ITEMSIZE[view.dtype] for view in views]
-        buffers = allocate_all(sizes)
+        buffers = self._allocate_all(sizes)
         dtypes = {name: numpy_dtype(name) for name in {view.dtype for view in views}}
         arrays = [
             np.ndarray(view.shape, dtypes[view.dtype], buffer) for view, buffer in zip(views, buffers, strict=True)

@@ -132,6 +132,16 @@ def test_a_large_tensor_streams_in_verified_pieces(tmp_path):
         list(ch.open(written(tmp_path / "damaged", flipped(data, 5000))).chunks(["w"]))
 
 
+def test_memory_is_reused_only_once_nothing_views_it(tmp_path):
+    array = np.arange(50_000_000, dtype=np.float32)
+    kept = [
+        chunk.values[:3]
+        for chunk in ch.open(written(tmp_path / "model", torch_bytes({"w": array}))).chunks(["w"])
+        if chunk.start != 1 << 23
+    ]
+    assert [part[0] for part in kept] == [at << 23 for at in (0, 2, 3, 4, 5)]
+
+
 def test_ties():
     with ch.open(path_of("torch/zip-module-tied")) as checkpoint:
         ties = {name: checkpoint.info(name).tied_to for name in checkpoint if checkpoint.info(name).tied_to}

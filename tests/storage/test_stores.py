@@ -26,9 +26,9 @@ TENSORS = random_tensors()
 DATA = safetensors_bytes(TENSORS)
 
 
-def _check_corpus(base, escape=quote, **options):
+def _check_corpus(base, **options):
     for case in cases():
-        case.check(ch.load(f"{base}/{escape(case.path.relative_to(ROOT).as_posix())}", **case.options, **options))
+        case.check(ch.load(f"{base}/{quote(case.path.relative_to(ROOT).as_posix())}", **case.options, **options))
 
 
 @pytest.mark.skipif(not servers.NGINX and not os.environ.get("CI"), reason="needs nginx")
@@ -47,7 +47,7 @@ def test_corpus_from_pythons_server():
 
 def test_corpus_from_s3(s3_options):
     s3fs.S3FileSystem(**s3_options).put(str(ROOT), "bucket/corpus", recursive=True)
-    _check_corpus("s3://bucket/corpus", str, storage_options=s3_options)
+    _check_corpus("s3://bucket/corpus", storage_options=s3_options)
     Case("tf-bundle/strings").check(ch.load("s3://bucket/corpus/tf-bundle/strings/", storage_options=s3_options))
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
+AZURITE = Path(__file__).resolve().parents[2] / ".venvs/azurite/node_modules/.bin/azurite-blob"
 
 
 def free_port():
@@ -73,6 +74,39 @@ def moto():
         }
         s3fs.S3FileSystem(**options).mkdir("bucket")
         yield options
+
+
+@contextmanager
+def azurite():
+    """Yields the `storage_options` for Microsoft's emulator of Blob Storage."""
+    port, key = free_port(), "ZHVtbXk="
+    command = [AZURITE, "--blobHost", "127.0.0.1", "--blobPort", str(port), "--inMemoryPersistence", "--silent"]
+    with _process(
+        ["env", f"AZURITE_ACCOUNTS=dummy:{key}", *command, "--disableTelemetry", "--skipApiVersionCheck"], port
+    ) as url:
+        yield {
+            "connection_string": f"DefaultEndpointsProtocol=http;AccountName=dummy;AccountKey={key};BlobEndpoint={url}/dummy;"
+        }
+
+
+@contextmanager
+def gcs_emulator():
+    """Yields the `storage_options` for an emulator of Cloud Storage that has the bucket `bucket`."""
+    port = free_port()
+    command = [
+        sys.executable,
+        "-m",
+        "gcp_storage_emulator",
+        "start",
+        "-H",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "-M",
+        "-q",
+    ]
+    with _process([*command, "--default-bucket", "bucket"], port) as url:
+        yield {"token": "anon", "endpoint_url": url, "project": "dummy"}
 
 
 @dataclass
