@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,36 +67,36 @@ def _torch_scale(tensor: Any) -> Quantization:
     return Quantization(tuple(scales), tuple(zeros), tensor.q_per_channel_axis())
 
 
-def _numpy_name(dtype: np.dtype[Any]) -> str:
+@lru_cache(maxsize=256)
+def _dtype_name(given: Any) -> str:
+    """TensorFlow has dtypes of its own, and Keras gives names."""
+    try:
+        dtype = numpy_dtype(given) if isinstance(given, str) else np.dtype(getattr(given, "as_numpy_dtype", given))
+    except TypeError:
+        return str(given)
     return "bytes" if dtype.kind in "SUT" else str(dtype) if dtype.names else dtype_name(dtype)
 
 
 def _of_array(name: str, value: Any) -> Foreign:
-    if isinstance(value, np.ma.MaskedArray):
+    if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise UnsupportedTensorError(f"Tensor {name!r} has a mask, which no format holds. Pass its filled() values.")
-    if not isinstance(value, np.ndarray) and not (hasattr(value, "dtype") and hasattr(value, "shape")):
+    if not (hasattr(value, "dtype") and hasattr(value, "shape")):
         value = np.asarray(value)
-    # TensorFlow has dtypes of its own, and Keras gives names.
-    given = getattr(value.dtype, "as_numpy_dtype", value.dtype)
-    try:
-        dtype = _numpy_name(numpy_dtype(given) if isinstance(given, str) else np.dtype(given))
-    except TypeError:
-        dtype = str(given)
-    shape = tuple(map(int, value.shape))
-    if isinstance(value, np.ndarray):
-        identity: Hashable = value.__array_interface__["data"][0], value.strides, shape, value.dtype
-    else:
-        identity = id(value)
+    dtype = _dtype_name(value.dtype)
+    fetch = partial(_strings, name, value) if dtype == "bytes" else partial(_values, value)
+    if not isinstance(value, np.ndarray):
+        return Foreign(dtype, tuple(map(int, value.shape)), id(value), fetch)
+    return Foreign(dtype, value.shape, (value.ctypes.data, value.strides, value.shape, value.dtype), fetch)
 
-    def fetch() -> Array:
-        array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
-        if dtype == "bytes":
-            # A lone string goes through numpy's own text type, which drops zero bytes at its end.
-            items = [value.numpy()] if not shape and hasattr(value, "numpy") else array.reshape(-1).tolist()
-            return np.fromiter((_as_bytes(name, item) for item in items), object).reshape(shape)
-        return array
 
-    return Foreign(dtype, shape, identity, fetch)
+def _values(value: Any) -> Array:
+    return np.asarray(value.numpy() if hasattr(value, "numpy") else value)
+
+
+def _strings(name: str, value: Any) -> Array:
+    # A lone string would go through numpy's own text type, which drops zero bytes at its end.
+    array = np.asarray(value.numpy() if hasattr(value, "numpy") else value, object)
+    return np.fromiter((_as_bytes(name, item) for item in array.flat), object).reshape(array.shape)
 
 
 def _as_bytes(name: str, item: Any) -> bytes:

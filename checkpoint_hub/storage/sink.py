@@ -16,6 +16,10 @@ _SMALL = 64 * KIB
 _STEP = MIB
 
 
+def _steps(data: Bytes, size: int) -> Iterable[Bytes]:
+    return (data,) if len(data) <= size else (memoryview(data)[at : at + size] for at in range(0, len(data), size))
+
+
 class Sink:
     """`emit` must take all that it is given. `advance` hears of it afterwards."""
 
@@ -42,8 +46,7 @@ class Sink:
         """Write the pieces, and return their checksum."""
         update, checksum = updater(algorithm), 0
         for piece in pieces:
-            for at in range(0, len(piece), _STEP):
-                step = memoryview(piece)[at : at + _STEP]
+            for step in _steps(piece, _STEP):
                 checksum = update(step, checksum)
                 self.write(step)
         return checksum
@@ -54,7 +57,6 @@ class Sink:
             self._send(memoryview(pending))
 
     def _send(self, data: memoryview) -> None:
-        for at in range(0, len(data), 8 * _STEP):
-            step = data[at : at + 8 * _STEP]
-            self._emit(step)
+        for step in _steps(data, 8 * _STEP):
+            self._emit(memoryview(step))
             self.advance(len(step))

@@ -26,8 +26,10 @@ _FIRST_OF_1980 = 0x21
 
 
 def _zip64_field(size: int, offset: int) -> bytes:
+    if size < OVERFLOW and offset < OVERFLOW:
+        return b""
     wide = [number for number in (size, size, offset) if number >= OVERFLOW]
-    return struct.pack(f"<HH{len(wide)}Q", 1, 8 * len(wide), *wide) if wide else b""
+    return struct.pack(f"<HH{len(wide)}Q", 1, 8 * len(wide), *wide)
 
 
 class ZipWriter:

@@ -19,7 +19,8 @@ every_format = pytest.mark.parametrize("format", FORMATS)
 
 @every_format
 def test_the_corpus_reads_back_as_its_frameworks_read_it(format, tmp_path):
-    for case in cases():
+    # The others get the whole corpus in tests/frameworks, where their own frameworks read it.
+    for case in cases() if format == "pytorch1" else cases()[FORMATS.index(format) :: 7]:
         report, left_out = converted(case, tmp_path / "out.x", format)
         assert report is None or ch.identify(report.url) == format
         case.check((ch.load(report.url) if report else {}) | left_out)
@@ -105,7 +106,7 @@ def test_a_tensor_that_does_not_fit_stops_the_job_before_it_starts(format, name,
 def test_scales_are_kept_or_refused_or_dropped_on_request(tmp_path):
     with ch.open(path_of("torch/zip-quantized")) as source:
         quantized = [name for name in source if source.info(name).quantization]
-        with pytest.raises(ch.UnsupportedTensorError, match="scales would be dropped.*dequantize"):
+        with pytest.raises(ch.UnsupportedTensorError, match=r"scales would be dropped.*dequantize"):
             ch.save(source, tmp_path / "out.safetensors")
         assert ch.save(source, tmp_path / "bare.safetensors", drop_scales=True).dropped_scales == quantized
         ch.save(source, tmp_path / "real.safetensors", dequantize=True)
@@ -142,7 +143,7 @@ def test_entries_without_an_array_are_reported(tmp_path):
 def test_a_cast_that_overflows_leaves_the_old_file(tmp_path):
     ch.save(weights(), tmp_path / "out.pt")
     before = contents(tmp_path)
-    with pytest.raises(ch.UnsupportedTensorError, match="'huge'.*range of float16"):
+    with pytest.raises(ch.UnsupportedTensorError, match=r"'huge'.*range of float16"):
         ch.save(weights(1) | {"huge": np.array([1e6])}, tmp_path / "out.pt", dtype="float16")
     assert contents(tmp_path) == before
 
@@ -237,7 +238,7 @@ def test_bad_options_are_explained(target, options, cause, tmp_path, monkeypatch
 
 
 def test_names_that_collide_are_refused(tmp_path):
-    with pytest.raises(ch.OptionError, match="both be named 'a.b'"):
+    with pytest.raises(ch.OptionError, match=r"both be named 'a.b'"):
         ch.save({"a.b": np.ones(1), "a": {"b": np.zeros(1)}}, tmp_path / "out.pt")
 
 

@@ -40,10 +40,11 @@ def test_one_huge_tensor_streams_in_pieces(tmp_path):
         file.write(len(header).to_bytes(8, "little") + header)
         file.truncate(file.tell() + size)
     script = """
-import checkpoint_hub as ch, os, re, sys
+import checkpoint_hub as ch, re, sys
 class Counter:
     def write(self, data): return len(data)
-print(ch.convert(sys.argv[1], Counter(), "torch").nbytes, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+print(ch.convert(sys.argv[1], Counter(), "torch").nbytes)
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
     written, peak_kib = subprocess.check_output([sys.executable, "-c", script, tmp_path / "in.safetensors"]).split()
     assert int(written) > size

@@ -204,7 +204,10 @@ _READ_ADEPT = """
 import adept, numpy as np, json
 def read(path):
     file = adept.serialize.FileInput(path)
-    return {name: np.asarray(file.read(name).numpy()) for name in json.load(open(path + ".json"))}
+    tensors = {name: adept.tensor(np.zeros(*layout)) for name, layout in json.load(open(path + ".json")).items()}
+    for name, tensor in tensors.items():
+        file.read(name, tensor)
+    return {name: np.array(tensor) for name, tensor in tensors.items()}
 """
 
 
@@ -222,9 +225,10 @@ def test_megengine_and_adept_read_the_converted_corpus(format, runner, script, r
     for number, case in enumerate(cases()):
         report, _ = converted(case, tmp_path / f"{number}.x", format)
         if report:
-            (tmp_path / f"{number}.x.json").write_text(json.dumps(report.names))
             with ch.open(case.path, **case.options) as source:
                 wanted[report.url] = {name: (source[name], source.info(name).quantization) for name in report.names}
+                layouts = {name: (source.info(name).shape, source.info(name).dtype) for name in report.names}
+            (tmp_path / f"{number}.x.json").write_text(json.dumps(layouts))
     found = json.loads(request.getfixturevalue(runner)(script + _DESCRIBE, *wanted).splitlines()[-1])
     assert len(found) > 100
     for theirs, ours in zip(found, wanted.values(), strict=True):

@@ -151,7 +151,7 @@ def test_a_failed_upload_leaves_the_old_object_and_no_parts(shard_size, s3_optio
 
 
 def test_an_absent_bucket_is_a_typed_error(s3_options):
-    with pytest.raises(ch.StorageError, match="s3://absent/model.pt"):
+    with pytest.raises(ch.StorageError, match=r"s3://absent/model.pt"):
         ch.save(NEW, "s3://absent/model.pt", storage_options=s3_options)
 
 
@@ -199,12 +199,15 @@ def test_a_pipe_is_not_replaced(tmp_path):
 @pytest.mark.parametrize("case", ["records-sizes", "records-foreign-json", "empty", "v2-source-script"])
 def test_records_written_to_a_path_have_the_original_framing(case, tmp_path):
     original = path_of(f"pytorch1/{case}")
-    with RecordReader(original) as reader:
-        with RecordWriter(tmp_path / "copy.pt", version=reader.version, filler=original.read_bytes()[63]) as writer:
-            for key, payload in reader:
-                assert writer.write(payload) == key
-            assert not (tmp_path / "copy.pt").exists()
-    assert (tmp_path / "copy.pt").read_bytes() == original.read_bytes()
+    filler, copy = original.read_bytes()[63], tmp_path / "copy.pt"
+    with (
+        RecordReader(original) as reader,
+        RecordWriter(copy, version=reader.version, filler=filler) as writer,
+    ):
+        for key, payload in reader:
+            assert writer.write(payload) == key
+        assert not copy.exists()
+    assert copy.read_bytes() == original.read_bytes()
 
 
 def test_a_record_writer_that_fails_publishes_nothing(tmp_path):

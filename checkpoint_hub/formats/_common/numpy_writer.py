@@ -7,7 +7,8 @@ from checkpoint_hub.model.info import TensorInfo
 
 #: The dtypes that need no other package. Importing ml_dtypes adds to numpy's names, so they go by their classes.
 NUMPY_DTYPES = frozenset(np.dtype(code).name for code in np.typecodes["All"]) & ITEMSIZE.keys() - {"bytes"}
-_SCALE_TYPES = {"uint8": "Quantized8Asymm", "int8": "QuantizedS8", "int16": "QuantizedS16", "int32": "QuantizedS32"}
+#: There is a QuantizedS16 too, which MegEngine's Python side cannot hand out.
+_SCALE_TYPES = {"uint8": "Quantized8Asymm", "int8": "QuantizedS8", "int32": "QuantizedS32"}
 
 
 def megengine_scale_type(info: TensorInfo) -> str | None:

@@ -4,6 +4,7 @@ import io
 import pickle
 from collections import OrderedDict
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 ORDERED_DICT = pickle.GLOBAL + b"collections\nOrderedDict\n" + pickle.EMPTY_TUPLE + pickle.REDUCE
@@ -35,6 +36,7 @@ def literal(value: Any) -> bytes:
     return buffer.getvalue()[2:-1]
 
 
+@cache
 def named(module: str, name: str) -> bytes:
     return pickle.GLOBAL + f"{module}\n{name}\n".encode()
 
