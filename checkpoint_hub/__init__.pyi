@@ -1,8 +1,27 @@
 from .api.checkpoint import Checkpoint as Checkpoint
+from .api.comparing import diff as diff
+from .api.downloading import download as download
+from .api.filling import LoadReport as LoadReport
+from .api.filling import ModelMismatchError as ModelMismatchError
+from .api.porting import check_forward as check_forward
+from .api.porting import port as port
+from .api.porting import suggest as suggest
 from .api.reading import identify as identify
 from .api.reading import load as load
 from .api.reading import open as open
+from .api.write_checks import UnwritableTensorsError as UnwritableTensorsError
+from .api.writing import SaveReport as SaveReport
+from .api.writing import convert as convert
+from .api.writing import save as save
 from .engine.source import TensorSource as TensorSource
+from .explore.diff import Change as Change
+from .explore.diff import Diff as Diff
+from .explore.graphs import GraphView as GraphView
+from .explore.health import Health as Health
+from .explore.listing import Listing as Listing
+from .explore.overview import Overview as Overview
+from .explore.statistics import Histogram as Histogram
+from .explore.statistics import Stats as Stats
 from .model.errors import AccessDeniedError as AccessDeniedError
 from .model.errors import AmbiguousCheckpointError as AmbiguousCheckpointError
 from .model.errors import AuthenticationError as AuthenticationError
@@ -29,6 +48,11 @@ from .model.info import SourceRange as SourceRange
 from .model.info import TensorInfo as TensorInfo
 from .model.info import VerifyReport as VerifyReport
 from .model.limits import Limits as Limits
+from .porting.errors import PortError as PortError
+from .porting.errors import RuleError as RuleError
+from .porting.forward import ForwardReport as ForwardReport
+from .porting.rules import Rules as Rules
 from .storage.cache import Cache as Cache
+from .storage.destination import CheckpointExistsError as CheckpointExistsError
 
 __version__: str

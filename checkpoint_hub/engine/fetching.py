@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from checkpoint_hub.engine.buffers import allocate
 from checkpoint_hub.engine.planner import Request, Scatter, Segment, plan
@@ -30,15 +30,21 @@ class Fetcher:
             for step in request.steps:
                 if isinstance(step, Scatter):
                     fill(step.buffers)
-                    for start, size, target, record in step.checked:
-                        assert record is not None
-                        self._count(record, start, size, updater(record.algorithm)(target, 0))
+                    for segment in step.checked:
+                        self._check_small(segment)
                 else:
                     self._read_large(step, fill, scratch)
         self._advance(request.stop - request.start)
 
+    def _check_small(self, segment: Segment) -> None:
+        first, length, buffer, owner = segment
+        assert isinstance(buffer, memoryview) and owner is not None
+        for record, start, size in owner if isinstance(owner, list) else [(owner, first, length)]:
+            self._count(record, start, size, updater(record.algorithm)(buffer[start - first : start - first + size], 0))
+
     def _read_large(self, segment: Segment, fill: Fill, scratch: threading.local) -> None:
         start, size, target, record = segment
+        assert not isinstance(record, list)
         if isinstance(target, memoryview):
             buffer = target
         else:
@@ -64,9 +70,9 @@ class Fetcher:
         else:
             self._pieces[record].append((start, size, checksum))
 
-    def settle(self, records: Iterable[Record]) -> list[Record]:
+    def settle(self, records: set[Record]) -> list[Record]:
         """Read what is still unseen of each record, and return those whose checksum is wrong."""
-        unsettled = [record for record in records if record not in self.verified and record.checksum is not None]
+        unsettled = records - self.verified
         missing: defaultdict[Blob, list[Segment]] = defaultdict(list)
         for record in unsettled:
             for start, size in gaps(self._pieces[record], record.offset, record.offset + record.size):

@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress
 from math import prod
-from typing import TypeVar
+from operator import not_
+from typing import TypeVar, cast
 
 import numpy as np
 
 from checkpoint_hub.engine.buffers import Recycler, allocate_all, copied, copy_into, empty
 from checkpoint_hub.engine.fetching import Fetcher
 from checkpoint_hub.engine.gather import segments_for
+from checkpoint_hub.engine.placing import place
 from checkpoint_hub.engine.planner import Segment
 from checkpoint_hub.engine.slicing import resolve_deferred
 from checkpoint_hub.engine.source import batched
@@ -25,8 +28,6 @@ Kind = TypeVar("Kind", bound=Location)
 
 #: Decoding holds both the stored bytes and the result, so it goes in waves of this much.
 _DECODE_WAVE = 48 * MIB
-#: A header at the start of a record is fetched with the tensor, sparing its checksum a second round of requests.
-_SHORT_PREFIX = 4096
 
 
 class Reader:
@@ -56,23 +57,22 @@ class Reader:
             composite += layer
             resolve_deferred([location for location in layer if isinstance(location, Deferred)])
             layer = [part for location in dict.fromkeys(layer) for part in parts(location) if type(part) is not Strided]
-        views = leaves(locations)
+        views = leaves(locations) if composite else cast("Sequence[Strided]", locations)
         pending = defaultdict(list)
-        for view in views:
-            if view.record.locate:
-                pending[view.record.locate].append(view.record)
+        for record in [view.record for view in views if view.record.locate]:
+            pending[record.locate].append(record)
         for locate, records in pending.items():
-            locate(list(dict.fromkeys(records)))
-        sizes = [prod(view.shape) * ITEMSIZE[view.dtype] for view in views]
-        needed = {view.record.blob: view for view, size in zip(views, sizes, strict=True) if size}
+            if locate:  # Another thread may have got there first.
+                locate(list(dict.fromkeys(records)))
+        sizes = _sizes(views)
+        needed = {view.record.blob: view for view in compress(views, sizes)}
         workers = max((blob.waiting_threads for blob in needed), default=1)
         ends = dict(zip(needed, run_all(self._size_of_file, list(needed.values()), workers), strict=True))
         for view, size in zip(views, sizes, strict=True):
             record = view.record
             if size and not 0 <= view.offset <= record.size - (size if view.strides is None else view.span):
-                raise corrupt(
-                    record.blob.name, f"{self._describe(view)} reaches past the {record.size:,} bytes stored for it"
-                )
+                cause = f"{self._describe(view)} reaches past the {record.size:,} bytes stored for it"
+                raise corrupt(record.blob.name, cause)
             if size and not 0 <= record.offset <= ends[record.blob] - record.size:
                 record.blob.check_range(record.offset, record.size, self._describe(view))
         produced = max(sum(sizes), sum(location.nbytes for location in composite if not isinstance(location, Deferred)))
@@ -88,8 +88,8 @@ class Reader:
 
     def read(self, locations: Sequence[Location], *, unfinished: bool = False) -> list[Array]:
         """With `unfinished`, more of the same records is to come, and their checksums wait for it."""
-        if all(type(location) is Strided for location in locations):
-            return self._read_views(locations, [], unfinished)  # type: ignore[arg-type]
+        if set(map(type, locations)) <= {Strided}:
+            return self._read_views(cast("Sequence[Strided]", locations), [], unfinished)
         found = [_resolved(location) for location in locations]
         arrays: dict[Location, Array] = {}
         boxes: list[tuple[Location, Array]] = []
@@ -134,55 +134,46 @@ class Reader:
         self, views: Sequence[Strided], placed: list[tuple[Strided, Array]], unfinished: bool
     ) -> list[Array]:
         """New arrays for `views`, and the given ones filled for `placed`, in one planned pass."""
-        sizes = [prod(view.shape) * ITEMSIZE[view.dtype] for view in views]
-        buffers = self._allocate_all(sizes)
-        dtypes = {name: numpy_dtype(name) for name in {view.dtype for view in views}}
-        arrays = [
-            np.ndarray(view.shape, dtypes[view.dtype], buffer) for view, buffer in zip(views, buffers, strict=True)
+        sizes = _sizes(views)
+        boxes = [view for view, _ in placed]
+        filled = [*compress(views, sizes), *boxes]
+        shared, checked = _shared_records(filled), self._to_check(filled)
+        usual = [
+            size and view.strides is None and view.record not in shared for view, size in zip(views, sizes, strict=True)
         ]
-        everything = [*views, *(view for view, _ in placed)]
-        shared = _shared_records(everything)
-        checked = self._to_check(everything)
         segments: defaultdict[Blob, list[Segment]] = defaultdict(list)
+        arrays = place(
+            list(compress(views, usual)), list(compress(sizes, usual)), checked, self._allocate_all, segments
+        )
+        if len(arrays) < len(views):
+            unusual = list(map(not_, usual))
+            others = zip(compress(views, unusual), self._allocate_all(list(compress(sizes, unusual))), strict=True)
+            more = [(view, np.ndarray(view.shape, numpy_dtype(view.dtype), buffer)) for view, buffer in others]
+            placed = [*placed, *(pair for pair in more if pair[1].size)]
+            supplies = (array for _, array in more), iter(arrays)
+            arrays = [next(supplies[bool(is_usual)]) for is_usual in usual]
         gathered: defaultdict[Record, list[tuple[Strided, Array]]] = defaultdict(list)
-        for view, size, buffer, array in zip(views, sizes, buffers, arrays, strict=True):
-            record = view.record
-            if not size:
-                continue
-            if view.strides is None and record not in shared:
-                segments[record.blob].append(
-                    (record.offset + view.offset, size, buffer, record if record in checked else None)
-                )
-                if 0 < view.offset <= _SHORT_PREFIX and record in checked:
-                    segments[record.blob].append((record.offset, view.offset, None, record))
-            else:
-                gathered[record].append((view, array))
         for view, target in placed:
             gathered[view.record].append((view, target))
         afterwards: list[Callable[[], None]] = []
         for record, group in gathered.items():
             segments[record.blob] += segments_for(group, record if record in checked else None, afterwards)
         self._fetcher.fetch(segments)
-        self._finish(() if unfinished else checked, segments)
+        self._finish(set() if unfinished else checked, segments)
         run_all(lambda step: step(), afterwards, CORES)
-        for view, array in (*zip(views, arrays, strict=True), *placed):
-            if view.big_endian and array.itemsize > 1:
-                (array if array.dtype.kind == "c" else array.view(f"u{array.itemsize}")).byteswap(inplace=True)
+        swapped = [array for view, array in zip(views, arrays, strict=True) if view.big_endian]
+        for array in swapped + [target for view, target in placed[: len(boxes)] if view.big_endian]:
+            (array if array.dtype.kind == "c" else array.view(f"u{array.itemsize}")).byteswap(inplace=True)
         return arrays
 
-    def _to_check(self, views: Iterable[Strided]) -> dict[Record, None]:
+    def _to_check(self, views: Iterable[Strided]) -> set[Record]:
         if not self._verify:
-            return {}
-        verified = self._fetcher.verified
-        whole = (
-            view.record
-            for view in views
-            if view.record.checksum is not None and not view.partial and 0 not in view.shape
-        )
-        return dict.fromkeys(record for record in whole if record not in verified)
+            return set()
+        whole = {view.record for view in views if view.record.checksum is not None and not view.partial}
+        return whole - self._fetcher.verified
 
-    def _finish(self, records: Iterable[Record], blobs: Iterable[Blob], thorough: bool = False) -> None:
-        damaged = self._fetcher.settle(records)
+    def _finish(self, records: set[Record], blobs: Iterable[Blob], thorough: bool = False) -> None:
+        damaged = sorted(self._fetcher.settle(records), key=lambda record: record.offset)
         # A file that changed explains a wrong checksum, so that is looked at first.
         blobs = list(blobs)
         run_all(lambda blob: blob.confirm(thorough), blobs, max((blob.waiting_threads for blob in blobs), default=1))
@@ -204,7 +195,8 @@ class Reader:
                 decoded.append(location)
             else:
                 pending += parts(location)
-        self._finish(self._to_check(views), {view.record.blob for view in views if 0 not in view.shape}, thorough)
+        views = [view for view in views if 0 not in view.shape]
+        self._finish(self._to_check(views), {view.record.blob for view in views}, thorough)
         self.read(decoded)
 
     def mapped(self, locations: Sequence[Location]) -> list[Array]:
@@ -226,6 +218,10 @@ class Reader:
             array.flags.writeable = False
             arrays[location] = array
         return [arrays[location] for location in found]
+
+
+def _sizes(views: Sequence[Strided]) -> list[int]:
+    return [prod(view.shape) * ITEMSIZE[view.dtype] for view in views]
 
 
 def _resolved(location: Location) -> Location:

@@ -128,7 +128,7 @@ class Finder:
         if (shard := _NUMBERED_SHARD.fullmatch(path)) and shard[2] == "?????":
             file = self._existing(f"{shard[1]}-00000-of-{shard[3]}")
         else:
-            file = self._existing(path + ".index")
+            file = self._existing(path + ".index") or self._existing(path + ".index.json")
         return self._open(file) if file else None
 
     def _as_folder(self, place: Context, failure: CheckpointError) -> Found | None:
@@ -190,7 +190,9 @@ class Finder:
         if _ORBAX & set(names):
             advice = "Restore it with Orbax, then save it with flax.serialization or as safetensors."
             return [self._file(path).unsupported("an Orbax checkpoint", advice)]
-        indexes = [name for name in names if name.endswith(".index.json")]
+        # transformers keeps the same weights behind both of its indexes.
+        twin = "pytorch_model.bin.index.json" if "model.safetensors.index.json" in names else None
+        indexes = [name for name in names if name.endswith((".index.json", ".weights.json")) and name != twin]
         choosers = (
             [_STATE_FILE] * (_STATE_FILE in names),
             [".metadata"] * any(name.endswith(".distcp") for name in names),
@@ -198,9 +200,7 @@ class Finder:
         )
         for chosen in (*choosers, [_SAVED_MODEL] * ("variables/" in names)):
             if found := self._among(path, chosen):
-                # A repository often has the same weights behind two indexes.
-                safest = [item for item in found if isinstance(item, Found) and ".safetensors" in item.file.path]
-                return list(safest) if len(safest) == 1 else found
+                return found
         found = self._among(path, list(_first_shards(name for name in names if not name.endswith("/"))))
         for name in names:
             if name.endswith("/"):
@@ -211,13 +211,22 @@ class Finder:
         def examine(name: str) -> Found | CheckpointError | None:
             file = self._existing(posixpath.join(path, name))
             try:
-                return self._open(file) if file and name != "saved_model.pb" else None
+                return _whole(self._open(file)) if file and name != "saved_model.pb" else None
             except UnknownFormatError as error:
                 return error if file and registry.refusal(file) else None
             except CheckpointError as error:
                 return error
 
         return [item for item in run_all(examine, names, self._scope.folder.profile.streams) if item]
+
+
+def _whole(found: Found) -> Found:
+    """A shard that has lost its index must not pass for its folder's checkpoint."""
+    shard = re.search(r"-\d{5}-of-(\d{5})\.\w+$", found.file.path)
+    if shard and int(shard[1]) > 1 and found.backend.name not in ("gguf", "tf-bundle"):
+        advice = "Put the *.index.json file beside it, or open the shard by its own name."
+        raise CheckpointNotFoundError(f"{found.file.name} is one of {int(shard[1])} shards, with no index. {advice}")
+    return found
 
 
 def _first_shards(names: Iterator[str]) -> Iterator[str]:

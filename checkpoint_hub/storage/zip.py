@@ -77,13 +77,14 @@ class ZipArchive:
 
     def _read_directory(self, directory: bytes, count: int) -> None:
         at, members, unpack = 0, self.members, _DIRECTORY_ENTRY.unpack_from
-        while at < len(directory):
+        fixed, end = _DIRECTORY_ENTRY.size, len(directory)
+        while at < end:
             magic, flags, method, crc, stored, size, name_length, extra, comment, header = unpack(directory, at)
-            at += _DIRECTORY_ENTRY.size + name_length
+            at += fixed + name_length
             if magic != b"PK\1\2":
                 raise ValueError("an entry has no signature")
             # Tools write UTF-8 without flagging it; bytes that are not stay distinct as surrogates.
-            name = directory[at - name_length : at].decode(errors="surrogateescape")
+            name = directory[at - name_length : at].decode("utf-8", "surrogateescape")
             if extra and OVERFLOW in (size, stored, header):
                 size, stored, header = _widened(directory[at : at + extra], (size, stored, header))
             if name in members:
@@ -94,12 +95,9 @@ class ZipArchive:
             raise ValueError("it does not have as many entries as it says")
 
     @cached_property
-    def _ends(self) -> dict[int, int]:
+    def ends(self) -> dict[int, int]:
+        """By the offset of a member's header, where whatever follows the member begins."""
         return dict(pairwise(sorted([*(member.header for member in self.members.values()), self.directory_offset])))
-
-    def end_of(self, member: Member) -> int:
-        """Where whatever follows `member` begins."""
-        return self._ends.get(member.header, member.header)
 
     def record(self, member: Member) -> Record:
         """The member's contents. Its local header, which says where they start, is read with the first batch."""
@@ -146,7 +144,7 @@ class ZipArchive:
     def read(self, members: Sequence[Member], *, check: bool = True) -> list[bytes]:
         """Small members, whole and checked, in one round of requests."""
         limits = self._access.limits
-        spans = [(member.header, max(self.end_of(member) - member.header, 0)) for member in members]
+        spans = [(member.header, self.ends.get(member.header, member.header) - member.header) for member in members]
         total = max(sum(member.size for member in members), sum(size for _, size in spans))
         limits.check("max_index_bytes", total, self.blob.name, "the size of its index")
         tail_start = self.blob.size - len(self._tail)

@@ -136,6 +136,15 @@ def test_a_missing_shard_stops_only_its_own_tensors(tmp_path):
             checkpoint.load()
 
 
+def test_a_lone_shard_is_not_its_folders_checkpoint(tmp_path):
+    case = Case("torch/sharded-bin")
+    case.check(ch.load(case.folder / "pytorch_model.bin"))
+    shard = shutil.copy(next(case.folder.glob("*00002-of*")), tmp_path)
+    assert len(ch.open(shard)) > 0
+    with pytest.raises(ch.CheckpointNotFoundError, match="one of 3 shards"):
+        ch.open(tmp_path)
+
+
 def test_a_missing_shard_of_an_index(tmp_path):
     folder = copy_of("torch/sharded-bin", tmp_path)
     next(folder.glob("*00002-of*")).unlink()

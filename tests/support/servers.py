@@ -84,9 +84,7 @@ def azurite():
     with _process(
         ["env", f"AZURITE_ACCOUNTS=dummy:{key}", *command, "--disableTelemetry", "--skipApiVersionCheck"], port
     ) as url:
-        yield {
-            "connection_string": f"DefaultEndpointsProtocol=http;AccountName=dummy;AccountKey={key};BlobEndpoint={url}/dummy;"
-        }
+        yield {"connection_string": f"AccountName=dummy;AccountKey={key};BlobEndpoint={url}/dummy;"}
 
 
 @contextmanager

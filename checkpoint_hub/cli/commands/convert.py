@@ -5,6 +5,7 @@ import click
 
 import checkpoint_hub as ch
 from checkpoint_hub.cli.options import json_option, opening_options, selected, selection_options
+from checkpoint_hub.cli.porting import ported, porting_options
 from checkpoint_hub.cli.printing import print_json, print_table, say
 from checkpoint_hub.formats.writers import FORMATS
 from checkpoint_hub.model.text import byte_size, counted, some
@@ -17,7 +18,7 @@ _FORMAT_FLAGS = ("state_file", "partial")
 
 @click.command("convert")
 @click.argument("source")
-@click.argument("target")
+@click.argument("target", default="")
 @click.option("--to", "--format", "format", type=click.Choice(list(FORMATS)), help="If not told from the suffix.")
 @selection_options
 @click.option("--dtype", metavar="DTYPE", help="Cast floating-point tensors, as to bfloat16.")
@@ -30,6 +31,7 @@ _FORMAT_FLAGS = ("state_file", "partial")
 @click.option("--like", metavar="URL", help="megengine-graph: this dump's graph, with the source's weights.")
 @click.option("--partial", is_flag=True, help="With --like: keep the weights that the source lacks.")
 @click.option("--force", "-f", "overwrite", is_flag=True, help="Replace an existing checkpoint.")
+@porting_options
 @json_option
 @opening_options
 def command(
@@ -38,6 +40,9 @@ def command(
     patterns: Sequence[str],
     exclude: Sequence[str],
     no_metadata: bool,
+    rules: str | None,
+    port_target: str | None,
+    dry_run: bool,
     as_json: bool,
     opening: dict[str, Any],
     **saving: Any,
@@ -50,15 +55,23 @@ def command(
       checkpoint-hub convert model.pt out/ --dtype bfloat16 --max-shard-size 5GB
       checkpoint-hub convert run/ckpt-10 s3://bucket/model.pt --exclude '*Adam*'
       checkpoint-hub convert model.pt tf/model --to tf-bundle --object-graph
+      checkpoint-hub convert run/ckpt-10 model.pt --rules port.rules --target fresh.pt --dry-run
     """
     from checkpoint_hub.api.write_inputs import options_for
+
+    if not target and not dry_run:
+        raise click.UsageError("Missing argument 'TARGET'.")
 
     storage = opening["storage_options"]
     # Each format takes only its own options, so those that were not given are left out.
     saving = {key: value for key, value in saving.items() if value is not None and (value or key not in _FORMAT_FLAGS)}
     opening |= {"progress": False, "storage_options": options_for(source, target, storage)}
     with ch.open(source, **opening) as checkpoint:
-        tensors = selected(checkpoint, patterns, exclude)
+        # The options that say how to read the source are not for the port's target.
+        shared = {key: value for key, value in opening.items() if key not in ("format", "backend_options")}
+        tensors = ported(selected(checkpoint, patterns, exclude), rules, port_target, dry_run, shared, as_json)
+        if dry_run:
+            return
         report = ch.save(tensors, target, keep_metadata=not no_metadata, storage_options=storage, **saving)
     print_json(report) if as_json else _print(report)
 

@@ -23,6 +23,9 @@ class Plain(NamedTuple):
     value: Any
 
 
+_MEANINGS = (Location, Children, Plain)
+
+
 class Flattener:
     """Files each leaf as a tensor, as metadata or as skipped. Subclasses give meaning to their own objects."""
 
@@ -82,4 +85,4 @@ class Flattener:
         if kind is list or kind is tuple:
             plain = len(value) > _LONG_LIST and _SCALARS.issuperset(map(type, value))
             return Plain(list(value)) if plain else Children(enumerate(value))
-        return value if isinstance(value, Location | Children | Plain) else self.interpret(value)
+        return value if isinstance(value, _MEANINGS) else self.interpret(value)

@@ -2,6 +2,7 @@
 
 import struct
 from math import prod
+from operator import attrgetter
 
 import msgspec
 
@@ -35,13 +36,14 @@ def describe(file: Context) -> Catalog:
     catalog = Catalog(metadata=dict(msgspec.json.decode(header.pop("__metadata__", b"{}")) or {}))
     blob, base = file.blob, HEADER_LENGTH.size + length
     entries = list(map(_entry.decode, header.values()))
+    ranks = map(len, map(attrgetter("shape"), entries))
+    file.limits.check("max_rank", max(ranks, default=0), file.name, "the rank of a tensor")
     for name, entry in zip(header, entries, strict=True):
         (start, stop), dtype = entry.data_offsets, DTYPES.get(entry.dtype)
         record = Record(blob, base + start, stop - start)
-        if dtype and len(entry.shape) <= 64 and prod(entry.shape) * ITEMSIZE[dtype] == record.size:
+        if dtype and prod(entry.shape) * ITEMSIZE[dtype] == stop - start:
             catalog.tensors[name] = Strided(dtype, entry.shape, record)
         elif dtype:
-            file.limits.check("max_rank", len(entry.shape), file.name, "the rank of a tensor")
             raise file.corrupt(f"the {record.size:,} bytes of tensor {name!r} do not fit its shape and dtype")
         elif entry.dtype == "F4":
             catalog.tensors[name] = packed("float4_e2m1fn", entry.shape, raw_bytes(record), 4)

@@ -84,10 +84,10 @@ def describe(file: Context) -> Catalog:
                 raise file.corrupt(f"a slice of tensor {name!r} has the wrong shape")
         return assemble(dtype, shape, boxes)
 
-    catalog = Catalog()
+    catalog, parse = Catalog(), BundleEntry.FromString
     for key, value in table.items():
         if key[0]:  # The keys of slices start with 0.
-            name, entry = key.decode(errors="surrogateescape"), BundleEntry.FromString(value)
+            name, entry = key.decode("utf-8", "surrogateescape"), parse(value)
             if dtype := DTYPES.get(entry.dtype):
                 catalog.tensors[name] = sliced(key, name, entry, dtype) if entry.slices else stored(name, entry, dtype)
             else:

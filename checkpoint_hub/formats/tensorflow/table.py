@@ -3,7 +3,8 @@
 import struct
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 from checkpoint_hub.formats._common.wire import varint
 from checkpoint_hub.formats.backend import Context
@@ -103,6 +104,6 @@ class Table:
         key, value = next(self.entries(self._file.read(*self.blocks[0][1])))
         return b"" if key else bytes(value)
 
-    def items(self) -> dict[bytes, bytes]:
+    def items(self) -> dict[bytes, Any]:
         stored = self._file.read_ranges([handle for _, handle in self.blocks])
-        return {key: bytes(value) for block in stored for key, value in self.entries(block)}
+        return dict(chain.from_iterable(map(self.entries, stored)))

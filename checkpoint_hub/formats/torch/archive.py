@@ -14,8 +14,8 @@ from checkpoint_hub.model.locations import Record
 from checkpoint_hub.storage.blob import MemoryBlob
 from checkpoint_hub.storage.zip import LOCAL_HEADER, OVERFLOW, STORED, Member
 
-#: The id and length of the extra field with which torch pads a header.
-_PADDING_HEADER = 4
+#: A local header, and the id and length of the extra field with which torch pads it.
+_FIXED_HEADER = LOCAL_HEADER.size + 4
 _DESCRIPTOR, _DESCRIPTOR64 = 16, 24
 _USUAL_NAMES = (
     "data/", "tensors/", "code/", "data.pkl", "constants.pkl", "model.json", "byteorder", "version",
@@ -37,8 +37,8 @@ class TorchArchive:
         self._big_endian = order == b"big"
         self._alignment = max(int(self.contents.get(".storage_alignment", b"64")), 1)
         _, name_length, _ = LOCAL_HEADER.unpack_from(file.head)
-        self._padded = file.head.startswith(b"FB", LOCAL_HEADER.size + name_length)
-        self._records: dict[str, Record] = {}
+        padded = file.head.startswith(b"FB", LOCAL_HEADER.size + name_length)
+        self._records = self._predicted_records() if padded else {}
         # A damaged name could hide a record such as `byteorder`. Locating a member compares its two names.
         usual = tuple(self.prefix + start for start in _USUAL_NAMES)
         self._zip.locate(
@@ -65,23 +65,23 @@ class TorchArchive:
     def record(self, name: str) -> Record:
         if name not in self._records:
             member = self._member(name)
-            start = self._predicted_start(member)
-            record = Record(self.file.blob, start, member.size, member.crc) if start else self._zip.record(member)
-            if not self._has_crcs:
-                record.checksum = None
-            self._records[name] = record
+            self._records[name] = record = self._zip.record(member)
+            record.checksum = member.crc if self._has_crcs else None
         return self._records[name]
 
-    def _predicted_start(self, member: Member) -> int | None:
-        """Where torch would have put the data, if counting back from the next member agrees. That saves a request."""
-        if not self._padded or member.method != STORED or member.size != member.stored_size:
-            return None
-        header, size = member.header, member.size
-        zip64 = 4 + 16 * (size >= OVERFLOW) + 8 * (header >= OVERFLOW) if size >= OVERFLOW or header >= OVERFLOW else 0
-        unpadded = header + LOCAL_HEADER.size + member.name_length + zip64 + _PADDING_HEADER
-        start = unpadded + -unpadded % self._alignment
-        descriptor = _DESCRIPTOR64 if zip64 else _DESCRIPTOR if size else 0
-        return start if start + size + descriptor == self._zip.end_of(member) else None
+    def _predicted_records(self) -> dict[str, Record]:
+        """The members that lie where torch would have put them, counting back from the next one. That saves requests."""
+        blob, ends, alignment, skip = self.file.blob, self._zip.ends, self._alignment, len(self.prefix)
+        records = {}
+        for name, member in self._zip.members.items():
+            header, size = member.header, member.size
+            start, descriptor = header + _FIXED_HEADER + member.name_length, _DESCRIPTOR if size else 0
+            if size >= OVERFLOW or header >= OVERFLOW:
+                start, descriptor = start + 4 + 16 * (size >= OVERFLOW) + 8 * (header >= OVERFLOW), _DESCRIPTOR64
+            start += -start % alignment
+            if start + size + descriptor == ends.get(header) and member.method == STORED and size == member.stored_size:
+                records[name[skip:]] = Record(blob, start, size, member.crc if self._has_crcs else None)
+        return records
 
     def unpickle(self, data: bytes) -> tuple[Any, Context]:
         inner = self.file.within(MemoryBlob(data, self.file.name, self._has_crcs and self.file.verify))
@@ -92,13 +92,12 @@ class TorchArchive:
         types: dict[str, tuple[str, str | None]] = {}
         if folder == "data" and not any(name.startswith(f"{self.prefix}data/") for name in self._zip.members):
             folder = "tensors"  # torch 1.4
+        start = f"{folder}/"
 
         def storage(identifier: tuple[str, Global, str]) -> Storage:
-            storage_class = identifier[1]
-            if storage_class.path not in types:
-                types[storage_class.path] = storage_type(storage_class)
-            kind, dtype = types[storage_class.path]
-            return Storage(kind, dtype, self.record(folder + "/" + identifier[2]), self._big_endian)
+            path, name = identifier[1].path, start + identifier[2]
+            kind, dtype = types.get(path) or types.setdefault(path, storage_type(identifier[1]))
+            return Storage(kind, dtype, self._records.get(name) or self.record(name), self._big_endian)
 
         return PickledObjects(inner, catalog, storage)
 

@@ -13,8 +13,9 @@ from checkpoint_hub.formats._common.cursor import Cursor
 from checkpoint_hub.model.locations import Record
 
 _U16, _U32, _I32, _U64, _DOUBLE = map(struct.Struct, ("<H", "<I", "<i", "<Q", ">d"))
+_INDEX_AND_OPCODE = struct.Struct("<IB")
 #: The longest opcode that the main loop reads without asking the cursor.
-_LOOKAHEAD = 300
+_LOOKAHEAD, _SHORT_TEXT = 300, 256
 #: Longer bytes and text are located, not read.
 _LONG_BYTES, _LONG_TEXT = 1024, 1 << 16
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
@@ -100,7 +101,7 @@ class Unpickler:
         stack: list[Any] = []
         marks: list[list[Any]] = []
         memo: dict[int, Any] = {}
-        u32, u16 = _U32.unpack_from, _U16.unpack_from
+        u32, u16, put = _U32.unpack_from, _U16.unpack_from, _INDEX_AND_OPCODE.unpack_from
         data, at, safe = cursor.data, cursor.at, -1
         while True:
             if at > safe:
@@ -111,10 +112,11 @@ class Unpickler:
                 if at >= len(data):
                     raise cursor.file.corrupt("its pickle has no end, so it may be cut short")
             op = data[at]
-            if op == 0x72:  # LONG_BINPUT
-                memo[u32(data, at + 1)[0]] = stack[-1]
+            if op == 0x72:  # LONG_BINPUT is a third of all opcodes, so the next one follows in the same turn
+                index, op = put(data, at + 1)
+                memo[index] = stack[-1]
                 at += 5
-            elif op == 0x68:  # BINGET
+            if op == 0x68:  # BINGET
                 stack.append(memo[data[at + 1]])
                 at += 2
             elif op == 0x4B:  # BININT1
@@ -132,7 +134,7 @@ class Unpickler:
                 args = stack.pop()
                 stack[-1] = Call(stack[-1], args)
                 at += 1
-            elif op == 0x58 and (stop := at + 5 + u32(data, at + 1)[0]) < at + _LOOKAHEAD:  # BINUNICODE
+            elif op == 0x58 and (stop := at + 5 + u32(data, at + 1)[0]) < at + _SHORT_TEXT:  # BINUNICODE
                 stack.append(data[at + 5 : stop].decode("utf-8", "surrogatepass"))
                 at = stop
             elif op == 0x86:  # TUPLE2
@@ -158,6 +160,8 @@ class Unpickler:
                 stack[-1] = reference = Persistent(stack[-1])
                 persistent.append(reference)
                 at += 1
+            elif op == 0x72:
+                continue
             elif op == 0x71:  # BINPUT
                 memo[data[at + 1]] = stack[-1]
                 at += 2

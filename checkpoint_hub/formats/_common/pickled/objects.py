@@ -69,7 +69,9 @@ class PickledObjects(Flattener):
                 )
             else:
                 raise self.file.corrupt(f"tensor {tensor!r} does not have one scale for each channel")
-        self._affine.clear()
+        # This object is part of a cycle, so what it holds would wait for the collector.
+        for held in (self._affine, self._known, self._wrappers):
+            held.clear()
 
     def add(self, name: str, location: Location) -> None:
         name = self.catalog.add(name, location)
@@ -118,7 +120,8 @@ class PickledObjects(Flattener):
         try:
             if self._depth > _DEEPEST_WRAPPER:
                 raise ValueError("an object wraps itself")
-            rebuild = self._rebuilder.functions.get(value.path)
+            function = value.function
+            rebuild = self._rebuilder.functions.get(function.path) if type(function) is Global else None
             meaning: Meaning = rebuild(*value.args) if rebuild else self.call(value)
         finally:
             self._depth -= 1

@@ -1,7 +1,9 @@
 """What torch's `_rebuild_*` functions would build."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from math import prod
+from operator import index
 from typing import Any
 
 from msgspec import Struct
@@ -57,12 +59,21 @@ def dtype_named(dtype: Any) -> str:
     return name
 
 
-def view(storage: Storage, offset: int, shape: Shape, strides: Shape, dtype: str | None = None) -> Strided:
+@lru_cache(maxsize=4096)
+def _layout(size: Shape, stride: Shape) -> tuple[Shape, Shape | None]:
+    return as_shape(size), checked_strides(size, as_shape(stride))
+
+
+def view(storage: Storage, offset: int, shape: Shape, strides: Shape) -> Strided:
+    return _view(storage, offset, *_layout(shape, strides), None)
+
+
+def _view(storage: Storage, offset: int, shape: Shape, strides: Shape | None, dtype: str | None) -> Strided:
     dtype = dtype or storage.dtype
     if dtype is None:
         raise NoArray(f"numpy has no dtype for a torch.{storage.kind}Storage")
-    start = storage.offset + int.__mul__(offset, ITEMSIZE[dtype])
-    return Strided(dtype, shape, storage.record, start, checked_strides(shape, strides), storage.big_endian)
+    start = storage.offset + index(offset) * ITEMSIZE[dtype]
+    return Strided(dtype, shape, storage.record, start, strides, storage.big_endian)
 
 
 def _signs(stored: Location, flags: dict[Any, Any]) -> Location:
@@ -86,7 +97,6 @@ class Rebuilder:
     def __init__(self, file: Context, interpret: Callable[[Any], Any], storage: Callable[[Any], Storage]) -> None:
         self._file, self._interpret, self._storage = file, interpret, storage
         self.quantized: dict[Location, Affine] = {}
-        self._shapes: dict[Shape, Shape] = {}
         wrappers = ("_rebuild_parameter", "_rebuild_parameter_with_state")
         from_host = (
             "_rebuild_device_tensor_from_numpy",
@@ -124,17 +134,15 @@ class Rebuilder:
             raise ValueError("part of a tensor is no tensor")
         return found
 
-    def _shape(self, value: Any) -> Shape:
-        # Hashing a tuple is safe only once it is known to be flat; its sum raises if it is not.
-        if type(value) is tuple and len(value) <= 64 and type(sum(value)) is int and value in self._shapes:
-            return self._shapes[value]
-        shape = as_shape(value)
-        return self._shapes.setdefault(shape, shape)
-
     def _plain(
         self, storage: Any, offset: int, size: Any, stride: Any, *rest: Any, dtype: str | None = None
     ) -> Location:
-        stored = view(self._storage(storage), offset, self._shape(size), self._shape(stride), dtype)
+        # Hashing a tuple is safe only once it is known to be flat; its sum raises if it is not.
+        if type(size) is tuple is type(stride) and len(size) == len(stride) <= 64 and type(sum(size + stride)) is int:
+            shape, strides = _layout(size, stride)
+        else:
+            shape, strides = _layout(as_shape(size), as_shape(stride))
+        stored = _view(self._storage(storage), offset, shape, strides, dtype)
         return _signs(stored, as_dict(rest[2])) if len(rest) > 2 else stored
 
     def _untyped(self, *args: Any) -> Location:
