@@ -262,7 +262,7 @@ class Cast(Step):
         return words("cast", self.dtype)
 
     def spec(self, spec: Spec) -> Spec:
-        if spec.dtype != self.dtype and not can_cast(spec.dtype, self.dtype):
+        if spec.dtype != self.dtype and any(one.startswith(("bytes", "complex")) for one in (spec.dtype, self.dtype)):
             raise Misfit(f"{spec.dtype} cannot become {self.dtype}")
         return Spec(spec.shape, self.dtype)
 
@@ -283,10 +283,6 @@ class Cast(Step):
         if not np.can_cast(numpy_dtype(before[0].dtype), numpy_dtype(self.dtype)):
             return super().undo(before)
         return Cast(before[0].dtype)
-
-
-def can_cast(*dtypes: str) -> bool:
-    return not any(dtype.startswith(("bytes", "complex")) for dtype in dtypes)
 
 
 @dataclass(frozen=True)

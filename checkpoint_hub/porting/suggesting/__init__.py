@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
@@ -9,7 +10,7 @@ from math import prod
 from checkpoint_hub.engine.source import TensorSource
 from checkpoint_hub.porting.folding import Link, fold, grouped
 from checkpoint_hub.porting.rules import Rules
-from checkpoint_hub.porting.steps import can_cast
+from checkpoint_hub.porting.steps import Spec
 from checkpoint_hub.porting.suggesting.context import attach_norms, read_names_in_context
 from checkpoint_hub.porting.suggesting.fused import unfused
 from checkpoint_hub.porting.suggesting.hazards import hazards
@@ -18,7 +19,7 @@ from checkpoint_hub.porting.suggesting.layouts import assign_layouts
 from checkpoint_hub.porting.suggesting.links import links_of
 from checkpoint_hub.porting.suggesting.matching import Pair, match
 from checkpoint_hub.porting.suggesting.recurrent import with_whole_cells
-from checkpoint_hub.porting.suggesting.transforms import relayout
+from checkpoint_hub.porting.suggesting.transforms import fitting_steps, relayout
 from checkpoint_hub.porting.suggesting.values import confirmed, find_twins
 from checkpoint_hub.porting.target import Target
 
@@ -68,7 +69,12 @@ def _ties(pairs: list[Pair], targets: list[Layer], wanted: Target, links: list[L
             axes = layer.axes if layer.outputs == table.outputs else layer.axes[::-1]
             steps = relayout((table.main.shape, table.axes), (layer.main.shape, axes))
             if steps is not None:
-                yield Link((table.main.name,), (name,), steps, "" if layer.is_table else SHARED)
+                yield Link(
+                    (table.main.name,),
+                    (name,),
+                    steps,
+                    "" if layer.is_table and layer.concepts.isdisjoint({"position", "segment"}) else SHARED,
+                )
         else:
             continue
         if bias and bias.name not in linked and len(same := biases.get(bias.shape, [])) == 1:
@@ -77,17 +83,20 @@ def _ties(pairs: list[Pair], targets: list[Layer], wanted: Target, links: list[L
 
 def _finished(links: list[Link], source: TensorSource, wanted: Target) -> Iterator[Link]:
     """With casts and ties spelled out, and without any link that `port` would refuse."""
-    used: set[str] = set()
+    used, written = set[str](), set[str]()
     for link in links:
         infos = [source.info(name) for name in link.sources]
         have, want = {info.dtype for info in infos}, {wanted.infos[name].dtype for name in link.targets}
         steps = link.steps
         if want - have - {""}:
             steps += (f"cast {min(want)}",)
-        if len(have) > 1 or len(want) > 1 or (steps != link.steps and not can_cast(*have, *want)):
+        specs = tuple(Spec(info.shape, info.dtype) for info in infos)
+        fits = fitting_steps(steps, specs, tuple(wanted.infos[name].shape for name in link.targets)) is not None
+        if not fits or len(want) > 1 or not written.isdisjoint(link.targets):
             continue
         if steps and any(info.quantization for info in infos):
             continue
+        written.update(link.targets)
         if "zeros" not in steps:
             steps += ("tie",) * (not used.isdisjoint(link.sources))
             used.update(link.sources)
@@ -95,9 +104,10 @@ def _finished(links: list[Link], source: TensorSource, wanted: Target) -> Iterat
 
 
 def _is_flax(layers: list[Layer]) -> bool:
-    """Keras has kernels too, but separates names with slashes, and has no collection of "params"."""
+    """Keras has kernels too, but its names are in lower case, with slashes, and its norms have no scale."""
     names = [layer.main.name for layer in layers if layer.main.leaf == "kernel"]
-    return any("/" not in name or name.startswith("params") for name in names)
+    has_scales = any(layer.main.leaf == "scale" for layer in layers)
+    return any(has_scales or "/" not in name or re.search(r"^params|[A-Z]\w*_\d+/kernel", name) for name in names)
 
 
 def _paired_links(
@@ -110,7 +120,7 @@ def _paired_links(
         assign_layouts(side, other)
         attach_norms(side)
     values = wanted.values() if use_values and wanted.values else None
-    trained = {layer.main.name for layer in theirs if layer.main.leaf and "position" not in layer.concepts}
+    trained = {layer.main.name for layer in theirs if layer.concepts.isdisjoint({"position", "rotary"})}
     twins = find_twins(source, values, trained) if values is not None else {}
     numbers = {name: at for at, name in enumerate(twins.values())}
     for layer in ours:

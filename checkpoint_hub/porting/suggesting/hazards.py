@@ -86,8 +86,9 @@ def _flattening(pairs: list[Pair]) -> Iterator[tuple[Layer, str]]:
     made = Counter(layer.inputs if layer.is_table else layer.outputs for layer in dense)
     taken = Counter(layer.inputs for layer in dense if not layer.is_table)
     for layer in dense:
-        if hidden := layer.tensors.get("recurrent"):
-            made.update([min(hidden.shape), 2 * min(hidden.shape)])
+        if layer.is_recurrent:
+            hidden = min(layer.tensors["recurrent"].shape)
+            made.update([hidden, 2 * hidden])
     ordered = [layer for layer, _ in in_order([pair.target for pair in convs])]
     ends = {side[-1][0].outputs for side in (in_order([pair.source for pair in convs]), in_order(ordered))}
     fed = {layer.outputs for layer in in_convs}

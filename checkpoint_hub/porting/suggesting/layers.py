@@ -50,6 +50,7 @@ class Tensor:
     leaf: str = ""
     #: The tensors that this one stands for, if the file holds it gate by gate.
     members: tuple[str, ...] = ()
+    tied_to: str | None = None
 
 
 @dataclass(eq=False)
@@ -94,6 +95,15 @@ class Layer:
         return tuple(size for size, axis in zip(self.main.shape, self.axes, strict=False) if axis in "dhw" and size > 1)
 
     @property
+    def is_recurrent(self) -> bool:
+        has_matrices = all(
+            role in self.tensors and len(self.tensors[role].shape) == 2 for role in ("weight", "recurrent")
+        )
+        return has_matrices and (
+            "bias" in self.tensors or "recurrent_bias" not in self.tensors or bool(self.main.members)
+        )
+
+    @property
     def is_norm(self) -> bool:
         return len(self.main.shape) == 1 and bool(self.main.leaf) and bool(self.tensors.keys() & {"weight", "mean"})
 
@@ -123,7 +133,7 @@ def _keras_leaves(group: str, shapes: list[Shape]) -> list[str]:
         trained = ["gamma", "beta"][4 - len(ranks) :] if has_statistics else ["gamma", "beta"]
         return [*trained, "moving_mean", "moving_variance"]
     if ranks[0] > 1 and (len(ranks) == 1 or (len(ranks) == 2 and ranks[1] < ranks[0] and prod(shapes[1]) > 0)):
-        return ["embeddings" if "embedding" in group.rpartition("/")[2] and len(ranks) == 1 else "kernel", "bias"]
+        return ["embeddings" if "embedding" in "".join(group.split("/")[-2:]) and len(ranks) == 1 else "kernel", "bias"]
     return [f"variable_{at}" for at in range(len(ranks))]
 
 
@@ -154,6 +164,8 @@ def _split(name: str) -> tuple[str, str, str]:
     if not (found := _LEAF.fullmatch(leaf)) or (found["owner"] and (found["weight"] or "").lower() == "scale"):
         return name, "weight", ""
     role = next(role for role in _ROLES if found[role])
+    if role == "bias" and concepts_of(path_of(found["owner"] or "")) & {"relative", "position"}:
+        return name, "weight", ""
     return "/".join(filter(None, [layer, found["owner"], found["direction"]])), role, found[role].lower()
 
 
@@ -179,7 +191,9 @@ def find_layers(infos: Mapping[str, TensorInfo], labels: Mapping[str, str], clas
                 path, other = other, path
             words, concepts = words_of(path) | words_of(other), concepts_of(path) | concepts_of(other)
             layers[owner] = Layer(path, {}, words, concepts, len(layers), other, classes.get(name, ""))
-        layers[owner].tensors[role] = Tensor(name, weights[name].shape, weights[name].dtype, leaf)
+        layers[owner].tensors[role] = Tensor(
+            name, weights[name].shape, weights[name].dtype, leaf, tied_to=weights[name].tied_to
+        )
     found = list(layers.values())
     _join_separable_biases(layers, found)
     return found

@@ -5,10 +5,9 @@ Outputs are `g o p q`, inputs `i j`, and the window `d h w`. A `1` is an axis of
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from math import prod
 
-from checkpoint_hub.model.locations import Shape
 from checkpoint_hub.porting.suggesting.layers import Layer
 from checkpoint_hub.porting.suggesting.order import is_in_block
 from checkpoint_hub.porting.suggesting.words import Path
@@ -35,10 +34,13 @@ def _evident_matrix(layer: Layer) -> str | None:
     return None
 
 
-def _evident_conv(shape: Shape) -> str | None:
+def _evident_conv(layer: Layer) -> str | None:
     """Where the window lies, if just one pair of axes looks like one."""
+    shape = layer.main.shape
     places = [at for at in range(3) if shape[at] == shape[at + 1] <= _WIDEST_WINDOW]
-    return ("hwio", "ohwi", "oihw")[places[0]] if len(places) == 1 else None
+    if len(places) != 1 or (places == [0] and _bias_size(layer) == shape[0] != shape[-1]):
+        return None
+    return ("hwio", "ohwi", "oihw")[places[0]]
 
 
 class _Evidence:
@@ -47,18 +49,21 @@ class _Evidence:
     def __init__(self, layers: list[Layer], partner_ranks: set[int]) -> None:
         self.partner_ranks = partner_ranks
         self.matrices: dict[tuple[str, Path], set[str]] = defaultdict(set)
-        self.convs: dict[str, Counter[str]] = defaultdict(Counter)
+        self.convs: dict[str, set[str]] = defaultdict(set)
         leaves = {tensor.leaf for layer in layers for tensor in layer.tensors.values()}
+        self.has_kernels, self.outside_blocks = "kernel" in leaves, False
+        self.widths = {layer.main.shape[0] for layer in layers if layer.is_norm}
         self.is_torch = bool(leaves & {"running_mean", "num_batches_tracked"})
         for layer in layers:
             shape, leaf = layer.main.shape, layer.main.leaf
             if "recurrent" in layer.tensors:
                 continue
             if len(shape) == 2 and not layer.is_table and (axes := _evident_matrix(layer)):
+                self.outside_blocks |= not is_in_block(layer)
                 for depth in range(len(layer.path) + 1):
                     self.matrices[leaf, layer.path[:depth]].add(axes)
-            elif len(shape) == 4 and (axes := _evident_conv(shape)):
-                self.convs[leaf][axes] += 1
+            elif len(shape) == 4 and (axes := _evident_conv(layer)):
+                self.convs[leaf].add(axes)
 
     def matrix(self, layer: Layer) -> tuple[str, bool]:
         leaf = layer.main.leaf
@@ -69,7 +74,9 @@ class _Evidence:
         for depth in range(len(layer.path), -1, -1) if leaf else ():
             if votes := self.matrices.get((leaf, layer.path[:depth])):
                 # A PyTorch model whose blocks are (in, out) may still have an ordinary head.
-                return max(votes), len(votes) == 1 and (votes == {"oi"} or leaf != "weight" or is_in_block(layer))
+                return max(votes), len(votes) == 1 and (
+                    votes == {"oi"} or leaf != "weight" or is_in_block(layer) or self.outside_blocks
+                )
         if leaf in ("weight", "weight_ih"):
             return "oi", self.is_torch or leaf == "weight_ih"
         return "io", False
@@ -77,14 +84,18 @@ class _Evidence:
     def conv(self, layer: Layer) -> tuple[str, bool]:
         shape, leaf, bias = layer.main.shape, layer.main.leaf, _bias_size(layer)
         window = _WINDOW[len(shape)]
-        votes = self.convs[leaf].most_common(1) if leaf != "kernel" else []
-        style = votes[0][0] if votes else "hwio" if leaf in _INPUT_FIRST_LEAVES else "oihw"
+        style = "hwio" if leaf in _INPUT_FIRST_LEAVES else "oihw"
+        # A window that is not square can pass for channels, so only unanimous layers overrule the name.
+        if len(votes := self.convs[leaf]) == 1 and leaf != "kernel" and not (self.is_torch and "hwio" in votes):
+            style = min(votes)
         if style == "hwio":
             by_channel = "depthwise" in layer.concepts or layer.type.startswith("Depthwise")
             if shape[-2] > 1 and (bias == shape[-2] * shape[-1] or (by_channel and bias is None and shape[-1] <= 4)):
                 return window + "op", True
         elif len(shape) == 5 and (5 not in self.partner_ranks or bias == shape[0] * shape[1] != shape[0]):
             return "goihw", True
+        elif len(shape) == 4 and 4 not in self.partner_ranks and 3 in self.partner_ranks and min(shape[2:]) > 1:
+            return "goiw", True
         return style.replace("hw", window), True
 
     def axes(self, layer: Layer) -> tuple[str, bool]:
@@ -93,7 +104,8 @@ class _Evidence:
         if "weight" not in layer.tensors or len(shape) < 2 or (leaf in ("gamma", "scale", "g") or not leaf):
             if long_axes != 2:
                 return "", True
-            axes, known = ("oi", True) if layer.is_table or len(shape) > 2 else ("io", False)
+            is_projection = self.has_kernels and "attention" in layer.concepts
+            axes, known = ("oi", True) if layer.is_table or len(shape) > 2 else ("io", is_projection)
             letters = iter(axes)
             return "".join(next(letters) if size > 1 else "1" for size in shape), known
         is_elementwise = "bias" in layer.tensors and layer.tensors["bias"].shape == shape
@@ -101,7 +113,12 @@ class _Evidence:
             return "", True
         if len(shape) == 2:
             return self.matrix(layer)
-        if "attention" in layer.concepts and leaf in _INPUT_FIRST_LEAVES and shape[0] > 1 and "conv" not in layer.words:
+        if (
+            "attention" in layer.concepts
+            and leaf in _INPUT_FIRST_LEAVES
+            and (shape[0] > 1 or leaf == "kernel")
+            and "conv" not in layer.words
+        ):
             bias = layer.tensors.get("bias")
             reads = (
                 len(bias.shape) > 1
@@ -109,7 +126,8 @@ class _Evidence:
                 else bool(layer.concepts & {"query", "key", "value"} or "qkv" in layer.words)
             )
             if len(shape) == 3:
-                return ("iop" if reads else "ijo"), True
+                heads_first = shape[0] not in self.widths and shape[1] in self.widths
+                return (("oip" if heads_first else "iop") if reads else "ijo"), True
             if len(shape) == 4 and reads and "qkv" in layer.words:
                 return "iopq", True
         return self.conv(layer)

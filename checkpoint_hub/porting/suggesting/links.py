@@ -34,6 +34,8 @@ def _weight_steps(source: Layer, target: Layer, flax: bool) -> tuple[tuple[str, 
         both_bare = not source.main.leaf and not target.main.leaf and source.path[-1:] == target.path[-1:]
         doubt = "" if both_bare else SQUARE
     steps = relayout((source.main.shape, axes), (target.main.shape, target.axes))
+    if is_square and steps == ("T",) and source.is_table != target.is_table:
+        doubt = SQUARE
     if flax and source.window and steps:
         concepts = source.concepts | target.concepts
         if is_turned or "transposed" in concepts or "Transpose" in target.type:
@@ -74,7 +76,7 @@ def links_of(pairs: list[Pair], flax: bool) -> list[Link]:
     pieces: list[tuple[Pair, str, Link]] = []
     for pair in pairs:
         source, target = pair.source, pair.target
-        if "recurrent" in source.tensors and "weight" in source.tensors and "weight" in target.tensors:
+        if source.is_recurrent:
             links += recurrent_links(pair)
             continue
         for role in (role for role in target.tensors if role in source.tensors):

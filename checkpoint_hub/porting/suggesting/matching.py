@@ -25,6 +25,7 @@ UNEVEN = "the two sides have different numbers of layers of this shape, so this 
 CONFLICT = "the names point to different pairings. Check that these layers belong together."
 UNRELATED = "only the shape links these layers, and the two models differ elsewhere. Check that they belong together."
 _TRUST = {concept: at for at, concept in enumerate(CONCEPTS)}
+_TABLES = {"word", "position", "segment", "relative"}
 _DEEPEST = 100
 
 
@@ -37,7 +38,7 @@ class Pair:
 
 def _form(layer: Layer) -> Hashable:
     """What a layer's weight has in common with its counterpart, in any layout."""
-    if "recurrent" in layer.tensors:
+    if layer.is_recurrent:
         return prod(layer.main.shape), prod(layer.tensors["recurrent"].shape), "recurrent"
     if layer.axes:
         sizes = (*sorted((layer.outputs, layer.inputs)), *layer.window)
@@ -172,6 +173,15 @@ class _Matcher:
             for (source,), (target,) in namesakes:
                 self.pair(source, target)
             return
+        tables = [[layer for layer in side if layer.is_table] for side in pool]
+        if all(tables) and len({layer.main.tied_to or layer.main.name for layer in pool[0]}) == 1:
+            # There is only one table to be had. The other targets are tied to it later.
+            self.pair(
+                tables[0][0],
+                tables[1][0],
+                "" if len({frozenset(one.concepts & _TABLES) for one in tables[1]} - {frozenset()}) < 2 else UNEVEN,
+            )
+            return
         larger = len(pool[1]) > len(pool[0])
         surplus = abs(len(pool[0]) - len(pool[1]))
         for marks in (_by_meaning, _by_words) if depth < _DEEPEST else ():
@@ -206,6 +216,11 @@ def _numbered_apart(one: Path, other: Path) -> int:
 
 
 def _cross_check(pairs: list[Pair], leftovers: Pool) -> None:
+    def stems(pair: Pair) -> Hashable:
+        return tuple(tuple(part.stem for part in layer.path) for layer in (pair.source, pair.target))
+
+    # A pairing that recurs in block after block is no accident.
+    repeats = Counter(map(stems, pairs))
     for pair in pairs:
         source, target = pair.source, pair.target
         if source.twin is not None and source.twin == target.twin:
@@ -213,7 +228,7 @@ def _cross_check(pairs: list[Pair], leftovers: Pool) -> None:
         related = source.concepts & target.concepts or (source.words & target.words) - GENERIC
         if _contradicts(pair):
             pair.doubt = pair.doubt or CONFLICT
-        elif all(leftovers) and not related and source.path[-1:] != target.path[-1:]:
+        elif all(leftovers) and not related and repeats[stems(pair)] == 1 and source.path[-1:] != target.path[-1:]:
             pair.doubt = pair.doubt or UNRELATED
     for pool in grouped(pairs, lambda pair: (_strict(pair.source), pair.source.outputs)).values():
         for first, second in pairwise(sorted(pool, key=lambda pair: pair.source.path)):

@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from math import prod
 
 from checkpoint_hub.model.locations import Shape
+from checkpoint_hub.porting.errors import Misfit, RuleError
+from checkpoint_hub.porting.rule import Rule
+from checkpoint_hub.porting.steps import Spec, Step, results
 
 _CANONICAL = "gopqijdhw1"
 _SPARE_LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGH"
 
 #: A shape, and a letter for each axis. With no letters, the elements are in canonical order already.
 Layout = tuple[Shape, str]
+
+
+@lru_cache(maxsize=1024)
+def fitting_steps(steps: tuple[str, ...], inputs: tuple[Spec, ...], shapes: tuple[Shape, ...]) -> list[Step] | None:
+    """The steps ready to run, if they turn `inputs` into tensors of these shapes."""
+    source, target = (f"{{1..{len(side)}}}" if side[1:] else "x" for side in (inputs, shapes))
+    try:
+        compiled = Rule(source, target, *steps).steps
+        return compiled if tuple(spec.shape for spec in results(compiled, list(inputs))) == shapes else None
+    except (Misfit, RuleError):
+        return None
 
 
 def permutation(axes: str, order: str) -> tuple[str, ...]:

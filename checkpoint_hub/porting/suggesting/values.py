@@ -10,21 +10,19 @@ import numpy as np
 
 from checkpoint_hub.engine.source import TensorSource
 from checkpoint_hub.model.dtypes import Array, is_floating
-from checkpoint_hub.porting.errors import Misfit
 from checkpoint_hub.porting.folding import Link, grouped
-from checkpoint_hub.porting.rule import Rule
-from checkpoint_hub.porting.steps import Spec, results, run
-from checkpoint_hub.porting.suggesting.transforms import permutation, relayout
+from checkpoint_hub.porting.steps import Spec, run
+from checkpoint_hub.porting.suggesting.transforms import fitting_steps, permutation, relayout
 
 SHUFFLED = "both tensors hold the same values, but in an order that no rule tried here reproduces."
 DIFFERENT = "the two sides hold the same weights elsewhere, but not here."
-_PROBE_BYTES, _PROBED_SIZES = 8 << 20, 4
+_PROBE_BYTES, _PROBED_SIZES = 16 << 20, 3
 
 
 def _fingerprint(array: Array) -> Hashable:
     """The same for any order of the same values. None for values that a fresh model would have too."""
     flat = array.reshape(-1).astype(np.float32, copy=False)
-    if flat.min() == flat.max():
+    if not flat.size or flat.min() == flat.max():
         return None
     bits = flat.view(np.uint32)
     return (
@@ -61,26 +59,23 @@ def find_twins(source: TensorSource, target: TensorSource, weights: set[str]) ->
     def cost(size: int) -> int:
         return sum(info.nbytes for side in by_size for info in side[size])
 
-    # Matrices, since fresh vectors are constant. The cheapest is read whatever it costs.
-    probes = sorted((n for n in sizes if any(i.name in weights and i.shape[1:] for i in there[n])), key=cost) or sizes
-    probes = probes[:1] + [size for size in probes[1:_PROBED_SIZES] if cost(size) <= _PROBE_BYTES]
-    if not weights.intersection(_twins((source, target), names(probes))):
+    # Both the cheapest sizes and the cheapest matrices, since vectors that were never trained are constant.
+    cheap = sorted((size for size in sizes if cost(size) <= _PROBE_BYTES), key=cost)
+    matrices = [size for size in cheap if any(info.name in weights and info.shape[1:] for info in there[size])]
+    probed = _twins((source, target), names(list({*cheap[:_PROBED_SIZES], *matrices[:_PROBED_SIZES]})))
+    if weights.isdisjoint(probed):
         return {}
-    return _twins((source, target), names(sizes))
+    twins = _twins((source, target), names(sizes))
+    # A few may be equal by accident, as when both models were seeded alike.
+    return twins if 4 * len(weights.intersection(twins)) > len(weights) else {}
 
 
-def _gives(steps: Sequence[str], inputs: list[Array], outputs: list[Array]) -> bool:
-    def side(count: int) -> str:
-        return f"{{1..{count}}}" if count > 1 else "x"
-
-    compiled = Rule(side(len(inputs)), side(len(outputs)), *steps).steps
-    try:
-        if [spec.shape for spec in results(compiled, list(map(Spec.of, inputs)))] != [one.shape for one in outputs]:
-            return False
-    except Misfit:
-        return False
-    pairs = zip(run(compiled, inputs), outputs, strict=True)
-    return all(np.array_equal(ours.astype(theirs.dtype, copy=False), theirs) for ours, theirs in pairs)
+def _gives(steps: tuple[str, ...], inputs: list[Array], outputs: list[Array]) -> bool:
+    compiled = fitting_steps(steps, tuple(map(Spec.of, inputs)), tuple(one.shape for one in outputs))
+    return compiled is not None and all(
+        np.array_equal(ours.astype(theirs.dtype, copy=False), theirs)
+        for ours, theirs in zip(run(compiled, inputs), outputs, strict=True)
+    )
 
 
 def _candidates(shape: tuple[int, ...], wanted: tuple[int, ...]) -> Iterator[tuple[str, ...]]:
@@ -94,7 +89,7 @@ def _candidates(shape: tuple[int, ...], wanted: tuple[int, ...]) -> Iterator[tup
         if moved == wanted:
             fitting.append(steps)
             yield steps
-        elif (rest := relayout((moved, ""), (wanted, ""))) is not None:
+        elif sorted(shape) != sorted(wanted) and (rest := relayout((moved, ""), (wanted, ""))) is not None:
             yield (*steps, *(rest and [reshape]))
     for steps in fitting if len(wanted) <= 2 else ():
         for size in (size for size in range(4, min(wanted[0], 512) + 1, 2) if wanted[0] % size == 0):

@@ -44,6 +44,8 @@ _SYNONYMS = {
     "transposed": "transpose transposed deconv upconv convtranspose tconv convt",
     "excite": "se squeeze excite excitation",
     "scale": "ls gamma lambda layerscale",
+    "mean": "mu mean",
+    "spread": "var logvar variance sigma std logstd",
     "expert": "expert experts",
     "down": "down downs",
     "middle": "mid middle bottleneck",
