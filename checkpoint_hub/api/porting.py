@@ -71,7 +71,7 @@ def suggest(source: Source, target: Any, *, values: bool = True, **options: Any)
 
     With `values`, a few small tensors are read to learn whether both sides hold the same weights, and if so, all are.
     """
-    from checkpoint_hub.porting.suggesting import suggest_rules
+    from checkpoint_hub.porting.suggesting.drafting import suggest_rules
 
     with ExitStack() as stack:
         tensors = _source(source, options, stack)

@@ -9,6 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import takewhile
 from math import gcd
 from textwrap import wrap
@@ -96,6 +97,11 @@ def _captured(links: list[Link], sources: Spellings, targets: Spellings) -> Iter
         yield from _captured([link for _, link in group], sources, targets)
 
 
+@lru_cache(maxsize=1024)
+def _tokens(text: str) -> list[str]:
+    return _TOKEN.findall(text)
+
+
 def _shared(sequences: list[list[str]]) -> int:
     """How many items all of them start with."""
     return len(list(takewhile(lambda items: len(set(items)) == 1, zip(*sequences, strict=False))))
@@ -105,7 +111,7 @@ def _listed(texts: Sequence[str]) -> str:
     """One pattern for all of `texts`, with a list where they differ."""
     if len(texts) == 1:
         return texts[0]
-    tokens = [_TOKEN.findall(text) for text in texts]
+    tokens = list(map(_tokens, texts))
     head = _shared(tokens)
     tail = _shared([one[head:][::-1] for one in tokens])
     middles = ",".join("".join(one[head : len(one) - tail]) for one in tokens)

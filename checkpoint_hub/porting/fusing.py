@@ -7,7 +7,8 @@ import numpy as np
 
 from checkpoint_hub.model.dtypes import Array
 from checkpoint_hub.porting.errors import Misfit
-from checkpoint_hub.porting.steps import NEEDS_SOURCE, Add, Spec, Step, joined, words
+from checkpoint_hub.porting.steps import NEEDS_SOURCE, Spec, Step, joined, words
+from checkpoint_hub.porting.value_steps import Add
 
 
 def _alike(specs: list[Spec], advice: str) -> Spec:

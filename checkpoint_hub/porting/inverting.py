@@ -7,7 +7,7 @@ from checkpoint_hub.porting.errors import Misfit
 from checkpoint_hub.porting.folding import Link, fold
 from checkpoint_hub.porting.patterns import DROP
 from checkpoint_hub.porting.plan import make_plan
-from checkpoint_hub.porting.rule import Rule
+from checkpoint_hub.porting.rule import Case, Rule
 from checkpoint_hub.porting.rules import Rules
 from checkpoint_hub.porting.steps import NEEDS_SOURCE, Spec, Step
 
@@ -24,6 +24,17 @@ def _refusal(rules: Rules, line: int, cause: object) -> Exception:
     return rules.error(line, Misfit(f"this rule has no inverse: {cause}"))
 
 
+def _is_broad(rule: Rule) -> bool:
+    return any(case.sources[0].is_open for case in rule.cases)
+
+
+def _collide(earlier: Case, later: Case) -> bool:
+    """Whether a name could have come from either. A special case of a later rule is no rival to it."""
+    if earlier.targets[0].covers(later.targets[0]):
+        return True
+    return later.targets[0].covers(earlier.targets[0]) and not later.sources[0].covers(earlier.sources[0])
+
+
 def _by_pattern(rules: Rules) -> Iterator[str]:
     # What was made up or repeated is dropped first, before a broad rule can take it.
     spare = {line: rule for line, rule in rules.numbered.items() if rule.excuses or rule.flags & {"tie", "zeros"}}
@@ -32,7 +43,9 @@ def _by_pattern(rules: Rules) -> Iterator[str]:
         if "zeros" not in rule.flags and rule.steps:
             raise _refusal(rules, line, f"it may be its source's only use. Leave it out, {NEEDS_SOURCE}")
         yield f"{rule.target.text} => {DROP} | optional"
-    for line, rule in rules.numbered.items():
+    broad: list[Case] = []
+    # Rules without free text say exactly which names are theirs, so they go first.
+    for line, rule in sorted(rules.numbered.items(), key=lambda entry: _is_broad(entry[1])):
         if line in spare:
             continue
         try:
@@ -41,10 +54,11 @@ def _by_pattern(rules: Rules) -> Iterator[str]:
             for case in rule.cases:
                 if case.sources[0].captures - case.targets[0].captures:
                     raise Misfit(f"the target does not keep all of the source's name. Capture it, {NEEDS_SOURCE}")
-                for target in case.targets:
-                    if target.outline in written:
-                        raise Misfit(f"different sources get names of one form. Tell them apart, {NEEDS_SOURCE}")
-                    written.add(target.outline)
+                outlines = {target.outline for target in case.targets}
+                if outlines & written or any(_collide(earlier, case) for earlier in broad):
+                    raise Misfit(f"different sources get names of one form. Tell them apart, {NEEDS_SOURCE}")
+                written |= outlines
+                broad += [case] * case.targets[0].is_open
             text = " | ".join([f"{rule.target.text} => {rule.source.text}", *_undone(rule.steps, None), *rule.flags])
             Rule.parse(text)
         except Misfit as misfit:

@@ -122,6 +122,11 @@ class Template:
                 return None
         return captures
 
+    def covers(self, other: Template) -> bool:
+        """Whether it matches a typical name of `other`'s."""
+        sample = "".join(p if isinstance(p, str) else "\0" if isinstance(p, Text) else "7" for p in other.pieces)
+        return self.match(sample) is not None
+
     def fill(self, captures: Captures, separators: tuple[str, str] = ("", "")) -> str:
         def text(piece: Piece) -> str:
             if isinstance(piece, Text):

@@ -14,8 +14,9 @@ from checkpoint_hub.porting.errors import Misfit, PortError
 from checkpoint_hub.porting.patterns import Captures, Template, skeleton
 from checkpoint_hub.porting.rule import Case, Rule
 from checkpoint_hub.porting.rules import Rules
-from checkpoint_hub.porting.steps import Cast, Spec, Step, results
+from checkpoint_hub.porting.steps import Spec, Step, results
 from checkpoint_hub.porting.target import Target
+from checkpoint_hub.porting.value_steps import Cast
 
 VARIABLE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 #: Beyond these, for each tensor, the rules are a mistake or an attack.

@@ -14,7 +14,8 @@ from checkpoint_hub.porting.errors import Misfit, RuleError
 from checkpoint_hub.porting.fusing import Concat, Divide, Join, Split, Stack, Unstack
 from checkpoint_hub.porting.patterns import DROP, MISSING, MOST_CHOICES, Pattern, Template
 from checkpoint_hub.porting.step_text import FLAGS, read_step
-from checkpoint_hub.porting.steps import Call, Cast, Step
+from checkpoint_hub.porting.steps import Step
+from checkpoint_hub.porting.value_steps import Call, Cast
 
 _MARK = re.compile(r"\\.|=>|\||(?<!\S)#", re.DOTALL)
 _MOST_STEPS = 32

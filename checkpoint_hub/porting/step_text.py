@@ -9,7 +9,8 @@ from checkpoint_hub.porting import layers
 from checkpoint_hub.porting.axes import MOST_AXES, Rearrange
 from checkpoint_hub.porting.errors import Misfit
 from checkpoint_hub.porting.fusing import Concat, Split, Stack, Sum, Unstack
-from checkpoint_hub.porting.steps import Add, Cast, Flip, Gates, Pad, Reshape, Slice, Step, Take, Transpose
+from checkpoint_hub.porting.steps import Flip, Gates, Pad, Reshape, Slice, Step, Take, Transpose
+from checkpoint_hub.porting.value_steps import Add, Cast
 
 #: Written like steps, but they say how the rule matches.
 FLAGS = ("tie", "zeros", "optional")

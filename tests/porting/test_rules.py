@@ -81,6 +81,12 @@ def test_fusing_and_splitting():
     assert port({"c": A[0, :2]}, "c => {a,b}") == {"a": 0, "b": 1}
 
 
+def test_a_broad_rule_does_not_take_another_rules_names_on_the_way_back():
+    tensors = {"fc/kernel": A, "ln/gamma": A[0], "ln/beta": A[1]}
+    rules = Rules("{rest}/kernel => {rest}.weight | T\nln/{gamma,beta} => ln.{weight,bias}")
+    assert set(ch.port(ch.port(tensors, rules), rules.inverse())) == set(tensors)
+
+
 def test_inverse_without_the_source():
     tensors = {"l0/kernel": A, "q": A, "k": A[:3], "gru": A.T}
     rules = Rules(
@@ -99,6 +105,7 @@ def test_inverse_without_the_source():
         "*.a => b",
         "{rest}/{beta,bias} => {rest}.{bias,bias}",
         "a => b | h w -> (h w)",
+        "{{rest}/kernel,norm/{rest}/gamma} => {{rest}.weight,norm.{rest}.weight}",
         "{q,k} => c | concat 0",
     ],
 )

@@ -58,6 +58,13 @@ def test_parallel_lists_become_blocks():
     np.testing.assert_array_equal(ported["blocks.0.ln_2.weight"], source["layer_norm2.0.weight"])
 
 
+def test_a_numbered_norm_is_no_list_entry():
+    source = weights({f"blocks.{at}.{sub}.bn{n}.weight": (4,) for at in (1, 2) for sub in (1, 2) for n in (1, 2)})
+    ported, rules = suggested(source, {f"norm_{at}/gamma": (4,) for at in range(8)})
+    assert not rules.doubts
+    assert all(np.array_equal(ported[f"norm_{at}/gamma"], array) for at, array in enumerate(source.values()))
+
+
 def test_a_fresh_target_lends_no_values_and_extra_sources_are_dropped_in_sight():
     source = weights({"body/kernel": (3, 4), "old_head/kernel": (4, 9)})
     ported, rules = suggested(source, weights({"body.weight": (4, 3), "head.weight": (5, 4)}, seed=1))

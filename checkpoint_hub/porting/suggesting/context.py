@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from itertools import pairwise, permutations
 from math import prod
 
@@ -26,7 +27,7 @@ def _list_entries(layer: Layer) -> list[tuple[tuple[Path, Part], int, Path]]:
     for at, part in enumerate(path):
         if part.stem and path[at + 1 :] and not path[at + 1].stem:
             entries.append(((path[:at], part), path[at + 1].number, path[at + 2 :]))
-        elif part.stem and part.number >= 0 and f".{part.number}." in layer.main.name:
+        elif part.stem and part.number >= 0 and f"{part.stem[-1]}.{part.number}." in layer.main.name:
             entries.append(((path[:at], Part(part.stem)), part.number, path[at + 1 :]))
     return entries
 
@@ -79,21 +80,37 @@ def _producers(norms: list[Layer], convs: list[Layer]) -> list[Layer]:
         orders = permutations(convs) if len(convs) <= _MOST_REORDERED else ()
         chains = [list(chain) for chain in orders if all(_feeds(*step) for step in pairwise(chain))]
     chains = [chain for chain in chains if [conv.outputs for conv in chain] == widths]
+    if len(chains) == len(convs) == 2:  # A separable convolution starts with its depthwise half.
+        chains = [chain for chain in chains if chain[0].inputs == 1]
     return chains[0] if len(chains) == 1 else []
 
 
 def attach_norms(layers: list[Layer]) -> None:
     """Tell each batch norm which convolution it follows."""
 
-    def unit(layer: Layer) -> object:
-        words = layer.path[-1].stem.split("_") if layer.path else []
-        return layer.path[:-1], tuple(word for word in words if word not in GENERIC)
+    def unit(layer: Layer) -> Hashable:
+        parts = ((tuple(word for word in stem.split("_") if word and word not in GENERIC), n) for stem, n in layer.path)
+        return tuple(part for part in parts if part != ((), -1))
 
+    def stems(layer: Layer) -> Hashable:
+        return tuple(part.stem for part in layer.path)
+
+    # Norms that come before their convolutions. Where one does, all that are named like it do.
+    leading = set()
     # First `expand_conv` with `expand_bn`, and then whatever shares a module.
+    waiting = [
+        layer for layer in layers if "mean" in layer.tensors or ("w" in layer.axes and "excite" not in layer.concepts)
+    ]
     for key in (unit, lambda layer: layer.path[:-1]):
-        for siblings in grouped(layers, key).values():
+        for siblings in grouped(waiting, key).values():
             norms = in_order([layer for layer in siblings if "mean" in layer.tensors])
             convs = [layer for layer in siblings if "w" in layer.axes]
-            if norms and len(norms) == len(convs) and all(sure and not norm.follows for norm, sure in norms):
+            if len(norms) == len(convs) and all(sure for _, sure in norms):
                 for (norm, _), conv in zip(norms, _producers([norm for norm, _ in norms], convs), strict=False):
                     norm.follows = conv
+                if len(convs) == 1 and not norms[0][0].follows:
+                    leading.add(stems(norms[0][0]))
+        taken = {layer.follows for layer in waiting}
+        waiting = [layer for layer in waiting if not layer.follows and layer not in taken]
+    for layer in layers:
+        layer.follows = None if stems(layer) in leading else layer.follows

@@ -95,16 +95,20 @@ def _flattening(pairs: list[Pair]) -> Iterator[tuple[Layer, str]]:
     is_generator = any(
         "transposed" in p.source.concepts | p.target.concepts or "Transpose" in p.target.type for p in convs
     )
+    # A width that no convolution reads is the last one, so a dense layer of that width follows a global pool.
+    pooled = fed - {layer.inputs for layer in in_convs}
     flat = {}
     for layer in (layer for layer in dense if not layer.is_table and "attention" not in layer.concepts):
         inputs, outputs = layer.inputs, layer.outputs
         unexplained = made[inputs] <= (outputs == inputs) and inputs not in ends
-        for width in [*sorted(ends), *sorted(channels, reverse=True)]:
+        for width in [*sorted(ends), *sorted(channels, reverse=True)] if inputs not in pooled else ():
             if 1 < width < inputs and inputs % width == 0 and (unexplained or (width in ends and not taken[width])):
                 flat[inputs] = FLATTEN.format(channels=width)
                 yield layer, flat[inputs]
                 break
-        starts = [width for width in (ordered[0].inputs, *sorted(channels, reverse=True)) if outputs % width == 0]
+        starts = [
+            width for width in (ordered[0].inputs, *sorted(channels, reverse=True)) if width and outputs % width == 0
+        ]
         starts = [
             width for width in starts if 4 * width <= outputs and (is_generator or (width > 4 and width not in fed))
         ]

@@ -11,7 +11,7 @@ from checkpoint_hub.model.info import TensorInfo
 from checkpoint_hub.model.locations import Shape
 from checkpoint_hub.porting.folding import grouped
 from checkpoint_hub.porting.plan import VARIABLE_SUFFIX
-from checkpoint_hub.porting.suggesting.words import GENERIC, Path, concepts_of, path_of, words_of
+from checkpoint_hub.porting.suggesting.words import MADE_UP, Path, concepts_of, path_of, words_of
 
 _ROLES = {
     "mean": "running_mean|moving_mean|mean",
@@ -36,9 +36,6 @@ _TRAINING_STATE = re.compile(
 )
 #: Where frameworks file their variables, which says nothing of the model.
 _COLLECTION = re.compile(r"(?<![^./])(params|batch_stats)[./]|\.value$|:0$")
-_MADE_UP = GENERIC | words_of(
-    path_of("embedding/depthwise/transpose/attention/query/key/value/output/forward/backward/inner")
-)
 
 
 @dataclass(frozen=True)
@@ -156,6 +153,8 @@ def _spellings(infos: Mapping[str, TensorInfo], labels: Mapping[str, str]) -> di
 
 def _split(name: str) -> tuple[str, str, str]:
     """The layer's name, the tensor's role, and the word for it."""
+    if not name:
+        return "", "weight", ""
     at = max(name.rfind("/"), name.rfind("."))
     layer, leaf = name[: max(at, 0)], name[at + 1 :].lstrip("_")
     leaf = re.sub(r"^([wb])_0$", r"\1", leaf)
@@ -187,7 +186,7 @@ def find_layers(infos: Mapping[str, TensorInfo], labels: Mapping[str, str], clas
         if owner not in layers:
             path, other = path_of(owner), path_of(alias)
             # A name that a person chose says more than one that a framework made up.
-            if words_of(path) <= _MADE_UP and not words_of(other) <= _MADE_UP:
+            if words_of(path) <= MADE_UP and not words_of(other) <= MADE_UP:
                 path, other = other, path
             words, concepts = words_of(path) | words_of(other), concepts_of(path) | concepts_of(other)
             layers[owner] = Layer(path, {}, words, concepts, len(layers), other, classes.get(name, ""))

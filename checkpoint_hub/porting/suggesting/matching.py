@@ -61,7 +61,8 @@ def _by_values(layer: Layer) -> Iterable[Hashable]:
 
 def _by_meaning(layer: Layer) -> Iterable[Hashable]:
     widens = layer.axes and layer.outputs > layer.inputs and not layer.is_table
-    marks = {"widens": widens, "table": layer.axes and layer.is_table}
+    narrows = layer.axes and layer.outputs < layer.inputs and not layer.is_table
+    marks = {"widens": widens, "narrows": narrows, "table": layer.axes and layer.is_table}
     return [*layer.concepts - {"output", "before", "after"}, *(mark for mark, holds in marks.items() if holds)]
 
 
@@ -70,7 +71,15 @@ def _by_words(layer: Layer) -> Iterable[Hashable]:
 
 
 def _by_build(layer: Layer) -> Iterable[Hashable]:
-    return [mark for mark, holds in {"convolution": len(layer.axes) > 3, "bare": not layer.main.leaf}.items() if holds]
+    return [
+        mark
+        for mark, holds in {
+            "convolution": len(layer.axes) > 3,
+            "bare": not layer.main.leaf,
+            "biased": "bias" in layer.tensors,
+        }.items()
+        if holds
+    ]
 
 
 def _by_nesting(layer: Layer) -> Iterable[Hashable]:
@@ -88,7 +97,9 @@ def _counts(pool: Pool, marks: Marks) -> tuple[Counter[Hashable], Counter[Hashab
 
 
 def _most_trusted(marks: Iterable[Hashable]) -> Hashable:
-    return min(marks, key=lambda mark: (_TRUST.get(str(mark), -1 if mark == "widens" else len(_TRUST)), str(mark)))
+    return min(
+        marks, key=lambda mark: (_TRUST.get(str(mark), -1 if mark in ("widens", "narrows") else len(_TRUST)), str(mark))
+    )
 
 
 class _Matcher:
@@ -137,10 +148,9 @@ class _Matcher:
         best = _most_trusted(even)
         return _cells(pool, lambda layer: best in marks(layer))
 
-    def by_producer(self, pool: Pool) -> Marks:
+    def by_producer(self, layer: Layer) -> Iterable[Hashable]:
         """Each batch norm goes where its convolution went."""
-        is_known = all(layer.follows in self.sure for side in pool for layer in side)
-        return lambda layer: [self.sure[layer.follows]] if is_known and layer.follows else []
+        return [self.sure[layer.follows]] if layer.follows and layer.follows in self.sure else []
 
     def divided(self, pool: Pool, kinds: Iterable[Marks], final: bool, depth: int) -> bool:
         """Settle the parts into which the first telling kind of mark splits the pool."""
@@ -155,12 +165,17 @@ class _Matcher:
         if len(sources) == len(targets) == 1:
             self.pair(sources[0], targets[0])
             return
-        by_names = (_by_values, self.by_producer(pool), _by_meaning, _by_words, _by_nesting)
+        by_names = (_by_values, _by_meaning, _by_words)
         if not sources or not targets or self.divided(pool, by_names, final, depth):
             return
         ordered = list(zip(in_order(sources), in_order(targets), strict=False)) if len(sources) == len(targets) else []
         is_sure = ordered and all(sure and also for (_, sure), (_, also) in ordered)
-        if not is_sure and (self.divided(pool, (_by_build, self.by_neighbours), final, depth) or not final):
+        # Two orders that put a lone layer at different ends of the blocks cannot both be right.
+        if is_sure and all(is_in_block(source) == is_in_block(target) for (source, _), (target, _) in ordered):
+            by_place: tuple[Marks, ...] = ()
+        else:
+            by_place = (self.by_producer, _by_nesting, *(() if is_sure else (_by_build, self.by_neighbours)))
+        if self.divided(pool, by_place, final, depth) or not (is_sure or final):
             return
         for (source, sure), (target, also) in ordered:
             self.pair(source, target, "" if sure and also else TIE)
@@ -245,7 +260,8 @@ def match(sources: list[Layer], targets: list[Layer]) -> list[Pair]:
     # Sure pairs first, since they help to settle their neighbours. A bias may be missing on one side.
     for key, final in ((_strict, False), (_strict, False), (_loose, False), (_loose, True)):
         for pool in sorted(_cells(matcher.left(), key), key=lambda pool: any(layer.is_norm for layer in pool[0])):
-            matcher.settle(pool, final)
+            if key is _loose or len(pool[0]) == len(pool[1]):
+                matcher.settle(pool, final)
     unused, lacking = ([one for one in side if one.main.leaf and not one.is_table] for side in matcher.left())
     _cross_check(matcher.pairs, (unused, lacking))
     return matcher.pairs

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from checkpoint_hub.porting.folding import grouped
 from checkpoint_hub.porting.suggesting.layers import Layer
-from checkpoint_hub.porting.suggesting.words import GENERIC, meanings
+from checkpoint_hub.porting.suggesting.words import GENERIC, MADE_UP, meanings, words_of
 
 _FIRST, _BODY, _LAST = 0, 1, 2
+_MOST_COLOURS = 4
 #: Within the body, the members of one of these run in this order.
 _SEQUENCES = [
     ("attention", "cross", "mlp"),
@@ -44,12 +45,18 @@ def _stage(stem: str, layers: list[Layer]) -> _Stage:
 
 
 def _beside_blocks(stem: str, layers: list[Layer], depth: int) -> _Stage | None:
-    """A lone convolution or batch norm beside a stack of blocks is the stem. Another lone norm is the final one."""
+    """Beside a stack of blocks, the convolution that reads the image comes first, and a lone layer norm last."""
     layer = layers[0]
     if len(layers) > 1 or len(layer.path) != depth + 1 or not set(stem.split("_")) <= GENERIC:
         return None
     if "mean" in layer.tensors or len(layer.axes) > 3:
-        return _Stage(_FIRST if layer.path[depth].number <= 1 else _LAST)
+        conv = layer.follows or layer
+        return (
+            _Stage(_FIRST)
+            if 1 < conv.inputs <= _MOST_COLOURS
+            or (conv.inputs == 1 and not conv.path[1:] and conv.path[0].number == 1 and stem in ("conv", "bn"))
+            else None
+        )
     return None if layer.axes else _Stage(_LAST)
 
 
@@ -97,12 +104,15 @@ def _arranged(layers: list[Layer], depth: int) -> Iterator[tuple[Layer, bool]]:
 
 def in_order(layers: list[Layer]) -> list[tuple[Layer, bool]]:
     """The layers in their likeliest order, each with whether its place among them is sure."""
-    arranged = list(_arranged(layers, 0)) if layers else []
-    # Keras numbers layers twice, in the order of use and of creation. They should agree.
-    aliases = [layer.alias for layer, _ in arranged]
-    if len({tuple(part.stem for part in alias) for alias in aliases}) == 1:
-        return [
-            (layer, sure and alias == layer.alias)
-            for (layer, sure), alias in zip(arranged, sorted(aliases), strict=True)
-        ]
-    return arranged
+    if not layers:
+        return []
+    arranged = list(_arranged(layers, 0))
+    if len({tuple(part.stem for part in layer.alias) for layer in layers}) > 1 or len(
+        {layer.alias for layer in layers}
+    ) < len(layers):
+        return arranged
+    # Keras also numbers the layers of each class. That gives an order, unless their names contradict it.
+    by_number = sorted(layers, key=lambda layer: layer.alias)
+    disputed = {layer for (layer, sure), other in zip(arranged, by_number, strict=True) if sure and layer is not other}
+    is_named = not words_of(layers[0].path) <= MADE_UP
+    return [(layer, layer not in disputed) for layer in (by_number if is_named else (one for one, _ in arranged))]

@@ -52,7 +52,7 @@ def _from_flax(pair: Pair, new: str, is_gru: bool) -> Iterator[Link]:
     ours, theirs = pair.source.tensors, pair.target.tensors
     biases = [role for role in ("bias", "recurrent_bias") if role in ours]
     for role, tensor in ours.items():
-        steps = ("concat -1",) if tensor.members[1:] else ()
+        steps: tuple[str, ...] = ("concat -1",) if tensor.members[1:] else ()
         if role not in biases:
             steps += (f"{'gru' if is_gru else 'lstm'} flax {new}",)
         elif is_gru and new != "torch":

@@ -50,7 +50,7 @@ _SYNONYMS = {
     "down": "down downs",
     "middle": "mid middle bottleneck",
     "up": "up ups",
-    "before": "pre before input in first initial",
+    "before": "pre preact before input in first initial",
     "after": "post after final last f",
     "output": "o wo out output outputs",
 }
@@ -79,6 +79,20 @@ GENERIC = frozenset(
         distributed with weights vars variables operations params state dict einsum separable l h""",
     )
 )
+#: The words of the names that Keras and TensorFlow give layers of their own accord.
+MADE_UP = GENERIC | {
+    "embedding",
+    "depthwise",
+    "transpose",
+    "attention",
+    "query",
+    "key",
+    "value",
+    "output",
+    "forward",
+    "backward",
+    "inner",
+}
 _PHRASES = {
     r"feed_?forward|dense_(relu|gated_act|act)_dense": "ffn",
     r"(encoder|enc_dec|encoder_decoder|src|memory)_att(ention|n)": "cross_attn",
