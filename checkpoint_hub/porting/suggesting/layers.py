@@ -56,9 +56,11 @@ class Layer:
     tensors: dict[str, Tensor]
     words: frozenset[str]
     concepts: set[str]
-    #: Its place in the file, and the numbers in its other name, if it has one.
+    #: Its place in the file.
     position: int
-    alias: Path = ()
+    #: If it has a label: that, and its name in the file, where the framework made that up.
+    label: Path = ()
+    route: Path = ()
     #: A live layer's class.
     type: str = ""
     #: A letter for each axis of the weight; see `layouts`.
@@ -185,11 +187,12 @@ def find_layers(infos: Mapping[str, TensorInfo], labels: Mapping[str, str], clas
             owner = f"{owner}/{name}"
         if owner not in layers:
             path, other = path_of(owner), path_of(alias)
-            # A name that a person chose says more than one that a framework made up.
-            if words_of(path) <= MADE_UP and not words_of(other) <= MADE_UP:
-                path, other = other, path
+            route = path if other and words_of(path) <= MADE_UP else ()
             words, concepts = words_of(path) | words_of(other), concepts_of(path) | concepts_of(other)
-            layers[owner] = Layer(path, {}, words, concepts, len(layers), other, classes.get(name, ""))
+            # A name that a person chose says more than one that a framework made up.
+            if route and not words_of(other) <= MADE_UP:
+                path = other
+            layers[owner] = Layer(path, {}, words, concepts, len(layers), other, route, classes.get(name, ""))
         layers[owner].tensors[role] = Tensor(
             name, weights[name].shape, weights[name].dtype, leaf, tied_to=weights[name].tied_to
         )

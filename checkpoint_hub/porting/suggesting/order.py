@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from checkpoint_hub.porting.folding import grouped
 from checkpoint_hub.porting.suggesting.layers import Layer
-from checkpoint_hub.porting.suggesting.words import GENERIC, MADE_UP, meanings, words_of
+from checkpoint_hub.porting.suggesting.words import GENERIC, MADE_UP, Path, meanings, words_of
 
 _FIRST, _BODY, _LAST = 0, 1, 2
 _MOST_COLOURS = 4
@@ -102,17 +102,26 @@ def _arranged(layers: list[Layer], depth: int) -> Iterator[tuple[Layer, bool]]:
             yield from ((layer, is_sure and sure) for layer, sure in _arranged(list(group), depth + 1))
 
 
+def _are_one_series(paths: list[Path]) -> bool:
+    return (
+        all(paths) and len({tuple(part.stem for part in path) for path in paths}) == 1 and len(set(paths)) == len(paths)
+    )
+
+
 def in_order(layers: list[Layer]) -> list[tuple[Layer, bool]]:
     """The layers in their likeliest order, each with whether its place among them is sure."""
     if not layers:
         return []
     arranged = list(_arranged(layers, 0))
-    if len({tuple(part.stem for part in layer.alias) for layer in layers}) > 1 or len(
-        {layer.alias for layer in layers}
-    ) < len(layers):
+    if not _are_one_series([layer.route for layer in layers]):
         return arranged
-    # Keras also numbers the layers of each class. That gives an order, unless their names contradict it.
-    by_number = sorted(layers, key=lambda layer: layer.alias)
-    disputed = {layer for (layer, sure), other in zip(arranged, by_number, strict=True) if sure and layer is not other}
-    is_named = not words_of(layers[0].path) <= MADE_UP
-    return [(layer, layer not in disputed) for layer in (by_number if is_named else (one for one, _ in arranged))]
+    # Keras numbers the layers of each class as they run. That gives an order, unless their own names contradict it.
+    by_route = sorted(layers, key=lambda layer: layer.route)
+    if not any(words_of(layer.label) <= MADE_UP for layer in layers):
+        by_name = arranged
+    elif _are_one_series([layer.label for layer in layers]):
+        by_name = [(layer, True) for layer in sorted(layers, key=lambda layer: layer.label)]
+    else:
+        by_name = []
+    disputed = {layer for (layer, sure), other in zip(by_name, by_route, strict=False) if sure and layer is not other}
+    return [(layer, layer not in disputed) for layer in by_route]

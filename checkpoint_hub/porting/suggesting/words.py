@@ -28,7 +28,7 @@ _SYNONYMS = {
     "segment": "type segment segments",
     "word": "word words tok wte vocab",
     "class": "cls class",
-    "embedding": "embed embeds embedding embeddings emb embedder wte wpe shared stem",
+    "embedding": "embed embeds embedding embeddings emb embd embedder wte wpe shared stem",
     "relative": "relative rel",
     "rotary": "rope rotary freqs freq",
     "vision": "vision visual image img",
