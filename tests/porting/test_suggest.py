@@ -65,6 +65,15 @@ def test_a_numbered_norm_is_no_list_entry():
     assert all(np.array_equal(ported[f"norm_{at}/gamma"], array) for at, array in enumerate(source.values()))
 
 
+def test_a_gap_in_a_series_raises_doubts_and_shifts_nothing_silently():
+    source = weights({f"h.{at}.ln_{n}.weight": (4,) for at in range(3) for n in (1, 2)})
+    target = {f"layers.{at}.{name}_norm.weight": (4,) for at in range(3) for name in ("attention", "ffn")}
+    del target["layers.2.attention_norm.weight"]
+    ported, rules = suggested(source, target)
+    name = "layers.2.ffn_norm.weight"
+    assert name in rules.doubts or np.array_equal(ported[name], source["h.2.ln_2.weight"])
+
+
 def test_a_fresh_target_lends_no_values_and_extra_sources_are_dropped_in_sight():
     source = weights({"body/kernel": (3, 4), "old_head/kernel": (4, 9)})
     ported, rules = suggested(source, weights({"body.weight": (4, 3), "head.weight": (5, 4)}, seed=1))

@@ -18,7 +18,8 @@ from checkpoint_hub.porting.suggesting.hazards import hazards
 from checkpoint_hub.porting.suggesting.layers import Layer, find_layers
 from checkpoint_hub.porting.suggesting.layouts import assign_layouts
 from checkpoint_hub.porting.suggesting.links import links_of
-from checkpoint_hub.porting.suggesting.matching import Pair, match
+from checkpoint_hub.porting.suggesting.matching import match
+from checkpoint_hub.porting.suggesting.pairs import Pair
 from checkpoint_hub.porting.suggesting.recurrent import with_whole_cells
 from checkpoint_hub.porting.suggesting.transforms import fitting_steps, relayout
 from checkpoint_hub.porting.suggesting.values import confirmed, find_twins
@@ -74,7 +75,11 @@ def _ties(pairs: list[Pair], targets: list[Layer], wanted: Target, links: list[L
                     (table.main.name,),
                     (name,),
                     steps,
-                    "" if layer.is_table and layer.concepts.isdisjoint({"position", "segment"}) else SHARED,
+                    ""
+                    if table.is_table
+                    and layer.is_table
+                    and layer.concepts.isdisjoint({"position", "segment", "relative", "backward"})
+                    else SHARED,
                 )
         else:
             continue

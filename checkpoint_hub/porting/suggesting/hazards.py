@@ -8,8 +8,8 @@ from math import prod
 
 from checkpoint_hub.porting.suggesting.fused import PER_HEAD
 from checkpoint_hub.porting.suggesting.layers import Layer
-from checkpoint_hub.porting.suggesting.matching import Pair
 from checkpoint_hub.porting.suggesting.order import in_order
+from checkpoint_hub.porting.suggesting.pairs import Pair
 
 ROTARY = (
     "the model seems to use rotary positions. If one side interleaves the pairs and the other stores halves, add "

@@ -8,7 +8,7 @@ from dataclasses import replace
 from checkpoint_hub.porting.folding import Link, grouped
 from checkpoint_hub.porting.suggesting.fused import fused_axis
 from checkpoint_hub.porting.suggesting.layers import Layer
-from checkpoint_hub.porting.suggesting.matching import Pair
+from checkpoint_hub.porting.suggesting.pairs import Pair
 from checkpoint_hub.porting.suggesting.recurrent import recurrent_links
 from checkpoint_hub.porting.suggesting.transforms import relayout
 

@@ -8,51 +8,27 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
-from itertools import pairwise
-from math import prod
 
 from checkpoint_hub.porting.folding import grouped
 from checkpoint_hub.porting.suggesting.layers import Layer
 from checkpoint_hub.porting.suggesting.order import in_order, is_in_block
-from checkpoint_hub.porting.suggesting.words import CONCEPTS, EXCLUSIVE, GENERIC, Path
+from checkpoint_hub.porting.suggesting.pairs import (
+    CONFLICT,
+    TIE,
+    UNEVEN,
+    Pair,
+    Pool,
+    cross_check,
+    loose_form,
+    strict_form,
+)
+from checkpoint_hub.porting.suggesting.words import CONCEPTS, GENERIC, Path
 
 Marks = Callable[[Layer], Iterable[Hashable]]
-Pool = tuple[list[Layer], list[Layer]]
 
-TIE = "several layers have this shape, and their names do not say which is which. They are paired by a guess."
-UNEVEN = "the two sides have different numbers of layers of this shape, so this pairing is a guess."
-CONFLICT = "the names point to different pairings. Check that these layers belong together."
-UNRELATED = "only the shape links these layers, and the two models differ elsewhere. Check that they belong together."
 _TRUST = {concept: at for at, concept in enumerate(CONCEPTS)}
 _TABLES = {"word", "position", "segment", "relative"}
 _DEEPEST = 100
-
-
-@dataclass
-class Pair:
-    source: Layer
-    target: Layer
-    doubt: str = ""
-
-
-def _form(layer: Layer) -> Hashable:
-    """What a layer's weight has in common with its counterpart, in any layout."""
-    if layer.is_recurrent:
-        return prod(layer.main.shape), prod(layer.tensors["recurrent"].shape), "recurrent"
-    if layer.axes:
-        sizes = (*sorted((layer.outputs, layer.inputs)), *layer.window)
-        return tuple(size for size in sizes if size != 1), bool(layer.window)
-    return tuple(size for size in layer.main.shape if size != 1), False
-
-
-def _loose(layer: Layer) -> Hashable:
-    return _form(layer), layer.tensors.keys() == {"bias"}, "mean" in layer.tensors
-
-
-def _strict(layer: Layer) -> Hashable:
-    bias = layer.tensors.get("bias")
-    return _loose(layer), prod(bias.shape) if bias and "recurrent" not in layer.tensors else None
 
 
 def _by_values(layer: Layer) -> Iterable[Hashable]:
@@ -189,7 +165,11 @@ class _Matcher:
                 self.pair(source, target)
             return
         tables = [[layer for layer in side if layer.is_table] for side in pool]
-        if all(tables) and len({layer.main.tied_to or layer.main.name for layer in pool[0]}) == 1:
+        if (
+            all(tables)
+            and "relative" not in tables[0][0].concepts
+            and len({layer.main.tied_to or layer.main.name for layer in pool[0]}) == 1
+        ):
             # There is only one table to be had. The other targets are tied to it later.
             self.pair(
                 tables[0][0],
@@ -219,49 +199,12 @@ class _Matcher:
             self.pair(source, target, UNEVEN)
 
 
-def _contradicts(pair: Pair) -> bool:
-    ours, theirs = pair.source.concepts, pair.target.concepts
-    return any(group & ours and group & theirs and not group & ours & theirs for group in EXCLUSIVE)
-
-
-def _numbered_apart(one: Path, other: Path) -> int:
-    """-1 or 1 if only a number orders the two, and otherwise 0."""
-    a, b = next(((a, b) for a, b in zip(one, other, strict=False) if a != b), (None, None))
-    return (a.number > b.number) - (a.number < b.number) if a and b and a.stem == b.stem else 0
-
-
-def _cross_check(pairs: list[Pair], leftovers: Pool) -> None:
-    def stems(pair: Pair) -> Hashable:
-        return tuple(tuple(part.stem for part in layer.path) for layer in (pair.source, pair.target))
-
-    # A pairing that recurs in block after block is no accident.
-    repeats = Counter(map(stems, pairs))
-    for pair in pairs:
-        source, target = pair.source, pair.target
-        if source.twin is not None and source.twin == target.twin:
-            continue
-        related = source.concepts & target.concepts or (source.words & target.words) - GENERIC
-        if _contradicts(pair):
-            pair.doubt = pair.doubt or CONFLICT
-        elif all(leftovers) and not related and repeats[stems(pair)] == 1 and source.path[-1:] != target.path[-1:]:
-            pair.doubt = pair.doubt or UNRELATED
-    for pool in grouped(pairs, lambda pair: (_strict(pair.source), pair.source.outputs)).values():
-        for first, second in pairwise(sorted(pool, key=lambda pair: pair.source.path)):
-            orders = (
-                _numbered_apart(first.source.path, second.source.path),
-                _numbered_apart(first.target.path, second.target.path),
-            )
-            if orders[0] * orders[1] < 0:
-                first.doubt, second.doubt = first.doubt or CONFLICT, second.doubt or CONFLICT
-
-
 def match(sources: list[Layer], targets: list[Layer]) -> list[Pair]:
     matcher = _Matcher(sources, targets)
     # Sure pairs first, since they help to settle their neighbours. A bias may be missing on one side.
-    for key, final in ((_strict, False), (_strict, False), (_loose, False), (_loose, True)):
+    for key, final in ((strict_form, False), (strict_form, False), (loose_form, False), (loose_form, True)):
         for pool in sorted(_cells(matcher.left(), key), key=lambda pool: any(layer.is_norm for layer in pool[0])):
-            if key is _loose or len(pool[0]) == len(pool[1]):
+            if key is loose_form or len(pool[0]) == len(pool[1]):
                 matcher.settle(pool, final)
-    unused, lacking = ([one for one in side if one.main.leaf and not one.is_table] for side in matcher.left())
-    _cross_check(matcher.pairs, (unused, lacking))
+    cross_check(matcher.pairs, matcher.left())
     return matcher.pairs

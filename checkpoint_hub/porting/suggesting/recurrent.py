@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from checkpoint_hub.porting.folding import Link, grouped
 from checkpoint_hub.porting.suggesting.layers import Layer, Tensor
-from checkpoint_hub.porting.suggesting.matching import Pair
+from checkpoint_hub.porting.suggesting.pairs import Pair
 
 OLD_GRU = "a GRU with one bias (reset_after=False) computes a different formula from one with two."
 #: Flax makes a cell of dense layers: those for the input, and those for the state, each in PyTorch's order of gates.

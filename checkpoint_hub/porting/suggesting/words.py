@@ -23,7 +23,7 @@ _SYNONYMS = {
     "mlp": "mlp ffn ff ffw feedforward intermediate",
     "gate": "gate gating",
     "backward": "backward reverse bw bwd",
-    "shortcut": "shortcut downsample skip residual",
+    "shortcut": "shortcut downsample downsampling skip residual",
     "position": "pos position positions positional wpe",
     "segment": "type segment segments",
     "word": "word words tok wte vocab",
@@ -69,6 +69,7 @@ EXCLUSIVE = [
     {"position", "segment", "word"},
     {"vision", "text"},
     {"pooler", "head"},
+    {"embedding", "after"},
 ]
 #: These name a layer's type, which says nothing of which layer it is.
 GENERIC = frozenset(
