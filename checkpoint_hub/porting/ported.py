@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Generator, Sequence
+from contextlib import closing
 from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from checkpoint_hub.engine.buffers import copied
 from checkpoint_hub.engine.source import STREAM_BATCH, Chunk, TensorSource, batched
 from checkpoint_hub.model.catalog import Details
 from checkpoint_hub.model.dtypes import Array, numpy_dtype
@@ -19,6 +19,7 @@ from checkpoint_hub.model.info import TensorInfo, VerifyReport
 from checkpoint_hub.porting.errors import Misfit
 from checkpoint_hub.porting.plan import Move, Plan
 from checkpoint_hub.porting.steps import Spec, run
+from checkpoint_hub.porting.tiles import copied
 from checkpoint_hub.storage.parallel import CORES, one_ahead, run_all
 
 
@@ -87,6 +88,7 @@ class Ported(TensorSource):
             return arrays
 
         done = {name: array for arrays in run_all(outputs, moves, CORES) for name, array in arrays.items()}
+        inputs.clear()
         return {name: done[name] for name in names}
 
     def _failure(self, move: Move, cause: str) -> UnsupportedTensorError:
@@ -97,11 +99,11 @@ class Ported(TensorSource):
         runs = [list(run) for _, run in groupby(names, self._move)]
         batches = batched(runs, lambda run: sum(self.source.info(n).nbytes for n in self._inputs(run[0])), STREAM_BATCH)
         fetches = (partial(self._fetch, [name for run in batch for name in run]) for batch in batches)
-        for batch_names, inputs in one_ahead(fetches):
-            arrays = self._compute(batch_names, inputs)
-            inputs.clear()
-            for name in batch_names:
-                yield name, arrays.pop(name)
+        # One batch is fetched while the one before is rearranged, and the one before that is used.
+        with closing(one_ahead(fetches)) as fetched:
+            for arrays in one_ahead(partial(self._compute, *batch) for batch in fetched):
+                for name in list(arrays):
+                    yield name, arrays.pop(name)
 
     def read_many(self, names: Sequence[str]) -> dict[str, Array]:
         # Renamed tensors need no second buffer, so they go in one pass. The rest never holds all inputs at once.

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import checkpoint_hub as ch
+from checkpoint_hub.model.dtypes import numpy_dtype
 from checkpoint_hub.porting.errors import PortError
 from tests.porting.pairs import PORTS
 
@@ -53,7 +54,15 @@ def test_streaming_holds_a_few_batches(monkeypatch):
     total = sum(array.nbytes for array in ported.values())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < total / 6
+    assert peak < total / 4
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8", "complex128"])
+def test_large_transposes_go_in_tiles_with_ragged_edges(dtype):
+    array = np.random.default_rng(0).integers(0, 100, (300, 530)).astype(numpy_dtype(dtype))
+    ported = ch.port({"a": array, "b": array[:200]}, "{a,b} => both | T | concat 1\na => t | T | tie")
+    np.testing.assert_array_equal(ported["t"], array.T, strict=True)
+    np.testing.assert_array_equal(ported["both"], np.concatenate([array, array[:200]]).T, strict=True)
 
 
 def test_missing_targets_must_be_declared():
