@@ -81,7 +81,7 @@ def read_step(text: str) -> list[Step]:
         return [Rearrange.parse(text)]
     word, *arguments = text.split() or [""]
     if word not in _USAGE:
-        near = get_close_matches(word[:40], [*_USAGE, *FLAGS], 1)
+        near = ["T"] if word.lower() in ("t", "transpose") else get_close_matches(word[:40], [*_USAGE, *FLAGS], 1)
         advice = f"Did you mean `{near[0]}`?" if near else f"Use an axis pattern, or {', '.join([*_USAGE, *FLAGS])}"
         raise Misfit(f"{word[:40]!r} is no step. {advice}")
     try:
