@@ -10,7 +10,6 @@ import click
 
 from checkpoint_hub.explore.text import aligned
 from checkpoint_hub.model.errors import os_errors
-from checkpoint_hub.model.info import shape_text as shape_text
 from checkpoint_hub.model.text import printable
 
 #: Exit statuses: damage or a difference was found; anything else went wrong.

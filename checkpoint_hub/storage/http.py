@@ -20,7 +20,8 @@ from checkpoint_hub.storage.access import Access
 from checkpoint_hub.storage.blob import HEAD, REMOTE, Blob
 from checkpoint_hub.storage.cache import cached, remembered
 from checkpoint_hub.storage.folder import Folder
-from checkpoint_hub.storage.remote import DEFAULT_TIMEOUT, Interrupted, RemoteBlob, Reply
+from checkpoint_hub.storage.remote import RemoteBlob
+from checkpoint_hub.storage.replies import DEFAULT_TIMEOUT, Interrupted, Reply
 from checkpoint_hub.storage.urls import redacted
 
 _OPTIONS = {"headers", "auth", "proxy", "ssl", "timeout", "retries", "client_kwargs", "token", "endpoint"}

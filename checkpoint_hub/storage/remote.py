@@ -2,118 +2,39 @@
 
 from __future__ import annotations
 
-import random
 import re
 import threading
-import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from email.utils import parsedate_to_datetime
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from checkpoint_hub.model.errors import (
-    AccessDeniedError,
-    AuthenticationError,
-    CheckpointNotFoundError,
     StorageError,
     changed,
     closed,
 )
 from checkpoint_hub.storage.access import Access
 from checkpoint_hub.storage.blob import HEAD, KIB, PIECE, REMOTE, Blob, Fill, MemoryBlob, filler
+from checkpoint_hub.storage.replies import (
+    Interrupted,
+    Reply,
+    Retries,
+    Send,
+    content_range,
+    encoding_of,
+    length_of,
+    refusal,
+)
 from checkpoint_hub.storage.spool import spool
 
-DEFAULT_RETRIES = 5
-DEFAULT_TIMEOUT = 20.0
-_LONGEST_WAIT = 300.0
 _WITNESS = 4 * KIB
-_CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,20})-(\d{1,20})/(\d{1,20}|\*)")
-
-
-class Interrupted(Exception):
-    """A failure worth another try. `cost` is how many retries it uses up. Its text holds no URL."""
-
-    def __init__(self, cause: str, *, wait: float = 0, cost: int = 1) -> None:
-        super().__init__(cause)
-        self.wait, self.cost = wait, cost
-
-
-class Reply(Protocol):
-    status: int
-    #: Looked up by lower-case name.
-    headers: Mapping[str, str]
-
-    def readinto(self, buffer: memoryview) -> int:
-        """Some of the body; 0 at its end. Raises `Interrupted`."""
-
-    def close(self) -> None: ...
-
-
-#: Sends a GET with this Range header, if any. Raises `Interrupted`.
-Send = Callable[[str | None], Reply]
 
 
 class _Identity(NamedTuple):
     size: int | None
     #: The ETag, or failing that Last-Modified, or failing that "".
     validator: str
-
-
-class _Retries:
-    """A bounded number of tries with no progress between them."""
-
-    def __init__(self, name: str, access: Access) -> None:
-        self._name, self._access, self._used = name, access, 0
-
-    def after(self, failure: Interrupted) -> None:
-        self._used += failure.cost
-        if self._used > self._access.options.get("retries", DEFAULT_RETRIES) or failure.wait > _LONGEST_WAIT:
-            raise StorageError(
-                f"Gave up on {self._name}: {failure}. Check the network and the server, and try again."
-            ) from None
-        backoff = min(0.1 * 2**self._used, 10) * random.uniform(0.5, 1)
-        if self._access.closed.wait(max(failure.wait, backoff)):
-            raise closed(self._name) from None
-
-
-def _retry_after(text: str) -> float:
-    try:
-        return float(text) if text.isdigit() else parsedate_to_datetime(text).timestamp() - time.time()
-    except ValueError:
-        return 0
-
-
-def _refusal(reply: Reply, name: str) -> Exception:
-    status = reply.status
-    if status == 401:
-        return AuthenticationError(f"{name} needs valid credentials (HTTP 401). Pass them in storage_options.")
-    if status == 403:
-        return AccessDeniedError(
-            f"Access to {name} is denied (HTTP 403). Check your rights, and whether the link has expired."
-        )
-    if status in (404, 410):
-        return CheckpointNotFoundError(f"{name} does not exist (HTTP {status}). Check the URL.")
-    if status in (408, 429) or status >= 500:
-        return Interrupted(f"the server answers HTTP {status}", wait=_retry_after(reply.headers.get("retry-after", "")))
-    return StorageError(f"{name}: the server answers HTTP {status}. Check the URL and storage_options.")
-
-
-def _encoding(reply: Reply) -> str:
-    return reply.headers.get("content-encoding", "").lower().replace("identity", "")
-
-
-def _length(reply: Reply) -> int | None:
-    text = reply.headers.get("content-length", "")
-    return int(text) if text.isdecimal() and not _encoding(reply) else None
-
-
-def _content_range(reply: Reply) -> tuple[int, int, int | None]:
-    """Start, stop and the file's size."""
-    found = _CONTENT_RANGE.fullmatch(reply.headers.get("content-range", "").strip())
-    if not found:
-        raise Interrupted("a partial reply does not say which bytes it holds", cost=2)
-    return int(found[1]), int(found[2]) + 1, None if found[3] == "*" else int(found[3])
 
 
 class RemoteBlob(Blob):
@@ -135,7 +56,7 @@ class RemoteBlob(Blob):
         reply = self._send(byte_range)
         try:
             if reply.status not in (200, 206, 416):
-                raise _refusal(reply, self.name)
+                raise refusal(reply, self.name)
             self._identify(reply)
         except BaseException:
             reply.close()
@@ -147,10 +68,10 @@ class RemoteBlob(Blob):
         tag = re.sub(r'^W/|-gzip(?="$)', "", reply.headers.get("etag", ""))
         if reply.status == 416:  # Asked from byte 0, only an empty file has no such range.
             size: int | None = 0
-        elif reply.status == 206 and not _encoding(reply):
-            size = _content_range(reply)[2]
+        elif reply.status == 206 and not encoding_of(reply):
+            size = content_range(reply)[2]
         else:
-            size = _length(reply)
+            size = length_of(reply)
         seen = _Identity(size, tag or reply.headers.get("last-modified", ""))
         first = self._identity = self._identity or seen
         if seen.validator != first.validator or len({seen.size, first.size} - {None}) > 1:
@@ -159,7 +80,7 @@ class RemoteBlob(Blob):
             self._serves_ranges = False
 
     def _first_reply(self, size: int) -> Reply:
-        retries = _Retries(self.name, self._access)
+        retries = Retries(self.name, self._access)
         while True:
             try:
                 return self._ask(f"bytes=0-{size - 1}")
@@ -204,7 +125,7 @@ class RemoteBlob(Blob):
             if reply and (self._copy or reply.status != 200):
                 reply.close()
                 reply = None
-            retries = _Retries(self.name, self._access)
+            retries = Retries(self.name, self._access)
             while self._copy is None:
                 try:
                     with closing(reply or self._ask(None)) as body:
@@ -221,8 +142,8 @@ class RemoteBlob(Blob):
     def _download(self, reply: Reply) -> Blob:
         if reply.status != 200:
             raise Interrupted("the server sends a part when asked for the whole file", cost=2)
-        chunks = self._gunzip(reply) if _encoding(reply) else self._body(reply)
-        length = _length(reply)
+        chunks = self._gunzip(reply) if encoding_of(reply) else self._body(reply)
+        length = length_of(reply)
         if length is not None and length <= HEAD:
             return MemoryBlob(b"".join(map(bytes, chunks)), self.name)
         return spool(chunks, self._access, self.name, length)
@@ -234,9 +155,9 @@ class RemoteBlob(Blob):
             yield buffer[:count]
 
     def _gunzip(self, reply: Reply) -> Iterator[memoryview]:
-        if _encoding(reply) not in ("gzip", "x-gzip"):
+        if encoding_of(reply) not in ("gzip", "x-gzip"):
             raise StorageError(
-                f"{self.name}: the server insists on Content-Encoding {_encoding(reply)!r}. Download the file first."
+                f"{self.name}: the server insists on Content-Encoding {encoding_of(reply)!r}. Download the file first."
             )
         inflater, received, produced = zlib.decompressobj(zlib.MAX_WBITS | 16), 0, 0
         try:
@@ -286,7 +207,7 @@ class _Transfer:
 
     def read_some(self, buffer: memoryview) -> int:
         blob = self._blob
-        retries = _Retries(blob.name, blob._access)
+        retries = Retries(blob.name, blob._access)
         while True:
             try:
                 count = self._read(buffer)
@@ -322,8 +243,8 @@ class _Transfer:
 
     def _place(self, reply: Reply) -> int:
         """Move to our position in the reply, wherever it starts, and say where it stops."""
-        start, stop, _ = _content_range(reply)
-        if (_length(reply) or 0) > stop - start:
+        start, stop, _ = content_range(reply)
+        if (length_of(reply) or 0) > stop - start:
             raise self._contradiction()
         if not start <= self._position < stop:
             raise Interrupted("the server sends other bytes than those asked for", cost=2)

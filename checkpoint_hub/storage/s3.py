@@ -9,7 +9,8 @@ from checkpoint_hub.model.errors import AuthenticationError, CheckpointNotFoundE
 from checkpoint_hub.storage.blob import REMOTE, Blob
 from checkpoint_hub.storage.cache import cached
 from checkpoint_hub.storage.filesystems import FsspecFolder, store_errors
-from checkpoint_hub.storage.remote import DEFAULT_TIMEOUT, Interrupted, RemoteBlob, Reply
+from checkpoint_hub.storage.remote import RemoteBlob
+from checkpoint_hub.storage.replies import DEFAULT_TIMEOUT, Interrupted, Reply
 
 
 class _Reply:

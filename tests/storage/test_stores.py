@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import pickle
 import shutil
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -36,6 +37,23 @@ def _check_corpus(base, **options):
 def test_corpus_from_nginx(directives):
     with servers.nginx(ROOT, directives) as url:
         _check_corpus(url)
+
+
+@pytest.mark.skipif(not servers.NGINX and not os.environ.get("CI"), reason="needs nginx")
+def test_https_checks_the_certificate(tmp_path, monkeypatch):
+    written(tmp_path / "model", DATA)
+    request = (
+        "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key -out cert"
+    )
+    subprocess.run(["openssl", *request.split()], cwd=tmp_path, check=True, capture_output=True)
+    host = f"127.0.0.1:{servers.free_port()}"
+    with servers.nginx(
+        tmp_path, f"listen {host} ssl; ssl_certificate {tmp_path}/cert; ssl_certificate_key {tmp_path}/key;"
+    ):
+        with pytest.raises(ch.StorageError, match="certificate"):
+            ch.open(f"https://{host}/model")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+        assert_equal(ch.load(f"https://{host}/model"), TENSORS)
 
 
 def test_corpus_from_pythons_server():

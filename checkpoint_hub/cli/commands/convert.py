@@ -67,9 +67,7 @@ def command(
     saving = {key: value for key, value in saving.items() if value is not None and (value or key not in _FORMAT_FLAGS)}
     opening |= {"progress": False, "storage_options": options_for(source, target, storage)}
     with ch.open(source, **opening) as checkpoint:
-        # The options that say how to read the source are not for the port's target.
-        shared = {key: value for key, value in opening.items() if key not in ("format", "backend_options")}
-        tensors = ported(selected(checkpoint, patterns, exclude), rules, port_target, dry_run, shared, as_json)
+        tensors = ported(selected(checkpoint, patterns, exclude), rules, port_target, dry_run, opening, as_json)
         if dry_run:
             return
         report = ch.save(tensors, target, keep_metadata=not no_metadata, storage_options=storage, **saving)

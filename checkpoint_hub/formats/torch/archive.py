@@ -70,7 +70,7 @@ class TorchArchive:
         return self._records[name]
 
     def _predicted_records(self) -> dict[str, Record]:
-        """The members that lie where torch would have put them, counting back from the next one. That saves requests."""
+        """The members that lie where torch would put them, counting back from the next one. That saves requests."""
         blob, ends, alignment, skip = self.file.blob, self._zip.ends, self._alignment, len(self.prefix)
         records = {}
         for name, member in self._zip.members.items():
