@@ -51,6 +51,7 @@ from .model.limits import Limits as Limits
 from .porting.errors import PortError as PortError
 from .porting.errors import RuleError as RuleError
 from .porting.forward import ForwardReport as ForwardReport
+from .porting.rules import Rule as Rule
 from .porting.rules import Rules as Rules
 from .storage.cache import Cache as Cache
 from .storage.destination import CheckpointExistsError as CheckpointExistsError

@@ -13,7 +13,7 @@ from checkpoint_hub.model.dtypes import Array
 
 _HUGE_PAGE = 2 << 20
 _ALIGNMENT = 64
-_BLOCK_ROWS, _BLOCK_BYTES = 32, 256 << 10
+_TILE = 256
 
 
 def allocate(size: int) -> memoryview:
@@ -81,7 +81,7 @@ def bytes_of(array: Array) -> memoryview:
 
 
 def copy_into(target: Array, source: Array) -> None:
-    """`target[...] = source`. numpy walks a transposed source against the cache, so that case goes in blocks."""
+    """`target[...] = source`. numpy walks a transposed source against the cache, so that case goes in tiles."""
     if source.dtype == target.dtype and source.dtype.isbuiltin == 2:
         # Narrow dtypes copy element by element; as integers they copy in bulk.
         source, target = source.view(f"u{source.itemsize}"), target.view(f"u{source.itemsize}")
@@ -89,13 +89,22 @@ def copy_into(target: Array, source: Array) -> None:
         abs(stride) if size > 1 and stride else np.inf
         for size, stride in zip(source.shape, source.strides, strict=True)
     ]
-    if source.nbytes < _BLOCK_BYTES // 4 or steps[-1] <= 64 or (fastest := int(np.argmin(steps))) == source.ndim - 1:
+    if source.size < _TILE * _TILE // 4 or steps[-1] <= 64 or (fastest := int(np.argmin(steps))) == source.ndim - 1:
         target[...] = source
         return
-    columns = _BLOCK_BYTES // (_BLOCK_ROWS * source.itemsize)
-    for row, column in product(range(0, source.shape[-1], _BLOCK_ROWS), range(0, source.shape[fastest], columns)):
-        block: Any = (*[slice(None)] * fastest, slice(column, column + columns), ..., slice(row, row + _BLOCK_ROWS))
-        target[block] = source[block]
+    # Rows whose length is a power of two fall into the same few cache sets; those of a padded tile do not.
+    target, source = np.moveaxis(target, fastest, -2), np.moveaxis(source, fastest, -2)
+    *outer, rows, columns = source.shape
+    if min(rows, columns) < _TILE // 16:
+        target[...] = source
+        return
+    tile = np.empty((_TILE, _TILE + _ALIGNMENT // source.itemsize), source.dtype)
+    for *index, column, row in product(*map(range, outer), range(0, columns, _TILE), range(0, rows, _TILE)):
+        where: Any = (*index, slice(row, row + _TILE), slice(column, column + _TILE))
+        block = source[where].T
+        staged = tile[: block.shape[0], : block.shape[1]]
+        staged[...] = block
+        target[where] = staged.T
 
 
 def copied(source: Array) -> Array:

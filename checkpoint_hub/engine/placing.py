@@ -1,70 +1,64 @@
 """Memory and segments for the usual tensor: a run of bytes in C order that no other tensor shares."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from checkpoint_hub.engine.planner import Segment
-from checkpoint_hub.model.dtypes import ITEMSIZE, Array, numpy_dtype
+from checkpoint_hub.model.dtypes import Array, numpy_dtype
 from checkpoint_hub.model.locations import Record, Strided
 from checkpoint_hub.storage.blob import KIB, PIECE, Blob
 
 #: Tensors up to this size lie in memory as they do in the file, with holes as long as a zip header between them.
 #: A read then costs one segment for each run of neighbours, and not one for each tensor.
 _TINY, _HOLE = 16 * KIB, 256
+#: A run keeps its tensors aligned for any dtype if their distances are multiples of this.
+_WIDEST_NUMBER = 8
 #: A header at the start of a record is fetched with the tensor, sparing its checksum a second round of requests.
 _SHORT_PREFIX = 4 * KIB
 
 
-def _runs(views: Sequence[Strided], starts: list[int], sizes: Sequence[int]) -> list[list[int]]:
-    """Positions in `views`, grouped into neighbours that are aligned if the first is."""
-    order = sorted(range(len(views)), key=starts.__getitem__)
-    blobs = [id(view.record.blob) for view in views]
-    order.sort(key=blobs.__getitem__)
-    runs: list[list[int]] = []
-    blob = first = stop = -1
-    for at in order:
-        start, size = starts[at], sizes[at]
-        if not (
-            size <= _TINY
-            and 0 <= start - stop <= _HOLE
-            and start + size - first <= PIECE
-            and blobs[at] == blob
-            and not (start - first) % ITEMSIZE[views[at].dtype]
-        ):
-            runs.append(run := [])
-            blob, first = blobs[at], start
-        run.append(at)
-        stop = start + size
-    return runs
+def _runs(blobs: Array, starts: Array, sizes: Array) -> tuple[Array, Array]:
+    """The order of the tensors in their files, and for each in that order whether it starts a run."""
+    order = np.lexsort((starts, blobs))
+    blobs, starts, sizes = blobs[order], starts[order], sizes[order]
+    steps, tiny, windows = starts[1:] - starts[:-1], sizes <= _TINY, starts // (PIECE - _TINY)
+    holes = steps - sizes[:-1]
+    near = (blobs[1:] == blobs[:-1]) & (windows[1:] == windows[:-1]) & (holes >= 0) & (holes <= _HOLE)
+    return order, np.append(True, ~(near & tiny[1:] & tiny[:-1] & (steps % _WIDEST_NUMBER == 0)))
 
 
 def place(
     views: Sequence[Strided],
     sizes: Sequence[int],
-    checked: Container[Record],
+    checked: Collection[Record],
     allocate_all: Callable[[Sequence[int]], list[memoryview]],
     segments: defaultdict[Blob, list[Segment]],
 ) -> list[Array]:
     """An array for each view, none of them empty. Adds the segments that fill them."""
+    if not views:
+        return []
+    records = [view.record for view in views]
     starts = [view.record.offset + view.offset for view in views]
-    runs = _runs(views, starts, sizes)
-    buffers = allocate_all([starts[run[-1]] + sizes[run[-1]] - starts[run[0]] for run in runs])
-    dtypes, ndarray = {name: numpy_dtype(name) for name in {view.dtype for view in views}}, np.ndarray
-    arrays: list[Array] = [None] * len(views)  # type: ignore[list-item]
-    for run, buffer in zip(runs, buffers, strict=True):
-        first, head = starts[run[0]], views[run[0]]
-        for at in run:
-            view = views[at]
-            arrays[at] = ndarray(view.shape, dtypes[view.dtype], buffer, starts[at] - first)
-        parts = (
-            [(record, starts[at], sizes[at]) for at in run if (record := views[at].record) in checked]
-            if checked
-            else []
-        )
+    positions, lengths = np.array(starts, np.int64), np.array(sizes, np.int64)
+    order, is_first = _runs(np.array([id(record.blob) for record in records], np.uint64), positions, lengths)
+    bounds = np.append(np.flatnonzero(is_first), len(views))
+    firsts, lasts = order[bounds[:-1]], order[bounds[1:] - 1]
+    buffers = allocate_all((positions[lasts] + lengths[lasts] - positions[firsts]).tolist())
+    in_order: list[int] = order.tolist()
+    for (begin, end), buffer in zip(pairwise(bounds.tolist()), buffers, strict=True):
+        run, head = in_order[begin:end], views[in_order[begin]]
+        parts = [(records[at], starts[at], sizes[at]) for at in run if records[at] in checked] if checked else []
         wanted = segments[head.record.blob]
-        wanted.append((first, len(buffer), buffer, (head.record if len(run) == 1 else parts) if parts else None))
+        wanted.append(
+            (starts[run[0]], len(buffer), buffer, (head.record if len(run) == 1 else parts) if parts else None)
+        )
         if 0 < head.offset <= _SHORT_PREFIX and head.record in checked:
             wanted.append((head.record.offset, head.offset, None, head.record))
-    return arrays
+    run_of = np.empty_like(order)
+    run_of[order] = np.cumsum(is_first) - 1
+    shapes, dtypes = [view.shape for view in views], map(numpy_dtype, [view.dtype for view in views])
+    offsets = (positions - positions[firsts][run_of]).tolist()
+    return list(map(np.ndarray, shapes, dtypes, map(buffers.__getitem__, run_of.tolist()), offsets))

@@ -44,6 +44,8 @@ class Reader:
         self._file, self._limits, self._verify, self._describe = file, limits, verify, describe
         self._fetcher = Fetcher(advance)
         self._allocate_all = allocate_all
+        #: The views last prepared, and their sizes.
+        self._measured: tuple[Sequence[Strided], list[int]] = (), []
 
     def recycle(self, batch_size: int) -> None:
         """For a caller that keeps no array for long, since any one of them holds its whole batch's memory."""
@@ -65,6 +67,7 @@ class Reader:
             if locate:  # Another thread may have got there first.
                 locate(list(dict.fromkeys(records)))
         sizes = _sizes(views)
+        self._measured = views, sizes
         needed = {view.record.blob: view for view in compress(views, sizes)}
         workers = max((blob.waiting_threads for blob in needed), default=1)
         ends = dict(zip(needed, run_all(self._size_of_file, list(needed.values()), workers), strict=True))
@@ -134,7 +137,7 @@ class Reader:
         self, views: Sequence[Strided], placed: list[tuple[Strided, Array]], unfinished: bool
     ) -> list[Array]:
         """New arrays for `views`, and the given ones filled for `placed`, in one planned pass."""
-        sizes = _sizes(views)
+        sizes = self._measured[1] if views is self._measured[0] else _sizes(views)
         boxes = [view for view, _ in placed]
         filled = [*compress(views, sizes), *boxes]
         shared, checked = _shared_records(filled), self._to_check(filled)

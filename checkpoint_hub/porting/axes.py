@@ -6,10 +6,10 @@ import re
 from dataclasses import dataclass
 from math import prod
 
+from checkpoint_hub.engine.buffers import copied
 from checkpoint_hub.model.dtypes import Array
 from checkpoint_hub.porting.errors import Misfit
 from checkpoint_hub.porting.steps import NEEDS_SOURCE, Spec, Step
-from checkpoint_hub.porting.tiles import copied
 
 Side = tuple[tuple[str, ...], ...]
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from checkpoint_hub.engine.buffers import copied
 from checkpoint_hub.engine.source import STREAM_BATCH, Chunk, TensorSource, batched
 from checkpoint_hub.model.catalog import Details
 from checkpoint_hub.model.dtypes import Array, numpy_dtype
@@ -19,7 +20,6 @@ from checkpoint_hub.model.info import TensorInfo, VerifyReport
 from checkpoint_hub.porting.errors import Misfit
 from checkpoint_hub.porting.plan import Move, Plan
 from checkpoint_hub.porting.steps import Spec, run
-from checkpoint_hub.porting.tiles import copied
 from checkpoint_hub.storage.parallel import CORES, one_ahead, run_all
 
 

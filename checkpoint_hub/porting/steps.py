@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from checkpoint_hub.engine.buffers import empty
+from checkpoint_hub.engine.buffers import copy_into, empty
 from checkpoint_hub.model.dtypes import Array, dtype_name
 from checkpoint_hub.model.locations import Shape
 from checkpoint_hub.porting.errors import Misfit
-from checkpoint_hub.porting.tiles import copy_into
 
 _MOST_GROWTH, _FREE_ELEMENTS = 16, 1 << 20
 NEEDS_SOURCE = "or pass the source to inverse()"

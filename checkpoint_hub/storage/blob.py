@@ -114,9 +114,12 @@ class Blob(ABC):
                 runs.append([offset, offset])
             runs[-1][1] = max(runs[-1][1], offset + size)
             run_of[offset] = len(runs) - 1
-        data = run_all(lambda run: self.read(run[0], run[1] - run[0]), runs, self.waiting_threads)
+        data = self.read_runs([(start, stop - start) for start, stop in runs]) if runs else []
         starts = [(run_of[offset], offset - runs[run_of[offset]][0], size) for offset, size in ranges]
         return [data[run][start : start + size] for run, start, size in starts]
+
+    def read_runs(self, runs: Sequence[tuple[int, int]]) -> list[bytes]:
+        return run_all(lambda run: self.read(*run), runs, self.waiting_threads)
 
     @property
     def waiting_threads(self) -> int:

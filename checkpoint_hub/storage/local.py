@@ -103,6 +103,14 @@ class LocalBlob(Blob):
         with self._file() as file:
             yield _descriptor_filler(file, offset, self.name)
 
+    def read_runs(self, runs: Sequence[tuple[int, int]]) -> list[bytes]:
+        # One descriptor for them all: getting it costs more than a small read.
+        with self._file() as file:
+            buffers = [bytearray(size) for _, size in runs]
+            for (offset, _), buffer in zip(runs, buffers, strict=True):
+                _descriptor_filler(file, offset, self.name)((memoryview(buffer),))
+        return list(map(bytes, buffers))
+
     def mapping(self) -> memoryview | None:
         with self._file() as file:
             if self._mapping is None and self.size:

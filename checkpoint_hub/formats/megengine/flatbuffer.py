@@ -8,7 +8,7 @@ from typing import Any
 
 from checkpoint_hub.formats.backend import Context
 
-_PAGE = 512
+_PAGE, _MOST_FIELDS = 1024, 32
 _U16, U32, _I32 = struct.Struct("<H"), struct.Struct("<I"), struct.Struct("<i")
 
 
@@ -18,6 +18,7 @@ class Buffer:
     def __init__(self, file: Context, start: int, identifier: bytes) -> None:
         self._file, self.start, self.stop = file, start, file.size
         self._pages: dict[int, bytes] = {}
+        self._slots: dict[int, tuple[int, ...]] = {}
         self.prefetch([(start, start + (16 << 10))])
         size, root = struct.unpack("<II", self.read(start, 8, free=True))
         if self.read(start + 8, 4, free=True) != identifier:
@@ -44,20 +45,30 @@ class Buffer:
             raise self._file.corrupt("its graph points outside itself, so it may be cut short")
 
     def read(self, position: int, size: int, free: bool = False) -> bytes:
-        self.check(position, size)
-        page, at = divmod(position, _PAGE)
+        if not self.start <= position <= self.stop - size:
+            self.check(position, size)
         if not free:
             self._budget -= size
             if self._budget < 0:
-                raise self._file.limits.exceeded(
-                    "max_expansion", self._file.name, "its tables refer to each other too many times"
-                )
+                finding = "its tables refer to each other too many times"
+                raise self._file.limits.exceeded("max_expansion", self._file.name, finding)
+        page, at = position // _PAGE, position % _PAGE
         if at + size <= _PAGE and page in self._pages:
             return self._pages[page][at : at + size]
         pages = range(page, -(-(position + size) // _PAGE))
         if any(page not in self._pages for page in pages):
             self.prefetch([(position, position + size + 4 * _PAGE)])
         return b"".join(self._pages[page] for page in pages)[at : at + size]
+
+    def slots(self, table: int) -> tuple[int, ...]:
+        """Where each of a table's fields lies in it. Tables of one kind share this list."""
+        vtable = table - _I32.unpack(self.read(table, _I32.size))[0]
+        if vtable not in self._slots:
+            count = min(max(self.number(_U16, vtable) // 2 - 2, 0), _MOST_FIELDS)
+            self._slots[vtable] = struct.unpack(f"<{count}H", self.read(vtable + 4, 2 * count)) + (0,) * (
+                _MOST_FIELDS - count
+            )
+        return self._slots[vtable]
 
     def number(self, layout: struct.Struct, position: int) -> Any:
         return layout.unpack(self.read(position, layout.size))[0]
@@ -74,11 +85,8 @@ class Table:
 
     def field(self, field: int) -> int | None:
         """Where a field's own bytes are."""
-        if self._slots is None:
-            vtable = self.position - self.buffer.number(_I32, self.position)
-            count = min(max(self.buffer.number(_U16, vtable) // 2 - 2, 0), 32)
-            self._slots = struct.unpack(f"<{count}H", self.buffer.read(vtable + 4, 2 * count))
-        return self.position + self._slots[field] if field < len(self._slots) and self._slots[field] else None
+        self._slots = self._slots or self.buffer.slots(self.position)
+        return self.position + self._slots[field] if self._slots[field] else None
 
     def number(self, field: int, code: str = "I") -> Any:
         position = self.field(field)
@@ -88,7 +96,7 @@ class Table:
 
     def target(self, field: int) -> int | None:
         position = self.field(field)
-        return None if position is None else int(position + self.buffer.number(U32, position))
+        return None if position is None else position + int.from_bytes(self.buffer.read(position, 4), "little")
 
     def table(self, field: int) -> Table | None:
         position = self.target(field)
@@ -100,7 +108,7 @@ class Table:
         return (self.position, 0) if position is None else self._vector_at(position, width)
 
     def _vector_at(self, position: int, width: int) -> tuple[int, int]:
-        count = self.buffer.number(U32, position)
+        count = int.from_bytes(self.buffer.read(position, 4), "little")
         self.buffer.check(position + U32.size, count * width)
         return position + U32.size, count
 

@@ -3,6 +3,7 @@
 import struct
 from math import prod
 from operator import attrgetter
+from typing import Any
 
 import msgspec
 
@@ -22,26 +23,34 @@ DTYPES = {
 
 
 class _Entry(msgspec.Struct, gc=False):
-    dtype: str
-    shape: tuple[int, ...]
-    data_offsets: tuple[int, int]
+    """`__metadata__` passes for one too, whatever its keys, so that one call decodes the whole header."""
+
+    dtype: str = ""
+    shape: tuple[int, ...] | str = "?"
+    data_offsets: tuple[int, int] | str = ""
 
 
-_entries, _entry = msgspec.json.Decoder(dict[str, msgspec.Raw]), msgspec.json.Decoder(_Entry)
+class _Extras(msgspec.Struct):
+    metadata: dict[str, Any] | None = msgspec.field(name="__metadata__", default=None)
+
+
+_HEADER, _EXTRAS = msgspec.json.Decoder(dict[str, _Entry | None]), msgspec.json.Decoder(_Extras)
 
 
 def describe(file: Context) -> Catalog:
     (length,) = HEADER_LENGTH.unpack_from(file.head)
-    header = _entries.decode(file.read(HEADER_LENGTH.size, length))
-    catalog = Catalog(metadata=dict(msgspec.json.decode(header.pop("__metadata__", b"{}")) or {}))
-    blob, base = file.blob, HEADER_LENGTH.size + length
-    entries = list(map(_entry.decode, header.values()))
+    text = file.read(HEADER_LENGTH.size, length)
+    header: dict[str, Any] = _HEADER.decode(text)
+    catalog = Catalog()
+    if header.pop("__metadata__", None):
+        catalog.metadata = _EXTRAS.decode(text).metadata or {}
+    blob, base, entries = file.blob, HEADER_LENGTH.size + length, header.values()
     ranks = map(len, map(attrgetter("shape"), entries))
     file.limits.check("max_rank", max(ranks, default=0), file.name, "the rank of a tensor")
-    for name, entry in zip(header, entries, strict=True):
+    for name, entry in header.items():
         (start, stop), dtype = entry.data_offsets, DTYPES.get(entry.dtype)
         record = Record(blob, base + start, stop - start)
-        if dtype and prod(entry.shape) * ITEMSIZE[dtype] == stop - start:
+        if dtype and prod(entry.shape) * ITEMSIZE[dtype] == stop - start and entry.shape != "":
             catalog.tensors[name] = Strided(dtype, entry.shape, record)
         elif dtype:
             raise file.corrupt(f"the {record.size:,} bytes of tensor {name!r} do not fit its shape and dtype")
