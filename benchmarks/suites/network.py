@@ -87,7 +87,7 @@ def cases() -> Iterator[Case]:
                 [meta] * (file == "model.pt"),
                 recycle=1 << 26,
             )
-        for title, index in (("one tensor of 125,018 kB", "..."), ("1,000 rows of 4,096 kB", "slice(5000, 6000)")):
+        for title, index in (("one tensor of 125 MB", "..."), ("1,000 rows of 4,096 kB", "slice(5000, 6000)")):
             yield Case(
                 f"{title}, slow server",
                 _counted(base, "model.pt", f"r = c.read({NAME!r}, {index})", "c = ch.open(url)\n"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from checkpoint_hub.model.catalog import Catalog
@@ -60,6 +60,9 @@ class Context:
 
     def __init__(self, blob: Blob, path: str, scope: Scope, depth: int = 0) -> None:
         self.blob, self.path, self.scope, self.depth = blob, path, scope, depth
+        # Not cached properties: Python 3.11 takes one lock for all instances, and shards would be opened in turn.
+        self._head = self._tail = b""
+        self._zip: ZipArchive | None = None
 
     @classmethod
     def of_bytes(cls, data: bytes, name: str) -> Context:
@@ -91,29 +94,32 @@ class Context:
         """The caller's `backend_options`."""
         return self.scope.options
 
-    @cached_property
+    @property
     def head(self) -> bytes:
         """The first 64 KiB."""
-        return self.blob.head()
+        self._head = self._head or self.blob.head()
+        return self._head
 
-    @cached_property
+    @property
     def tail(self) -> bytes:
         """The last 64 KiB."""
-        return self.head if self.size <= HEAD else self.blob.read(self.size - HEAD, HEAD)
+        self._tail = self._tail or (self.head if self.size <= HEAD else self.blob.read(self.size - HEAD, HEAD))
+        return self._tail
 
-    @cached_property
+    @property
     def zip(self) -> ZipArchive:
         from checkpoint_hub.storage.zip import ZipArchive
 
-        return ZipArchive(self.blob, self.scope.access)
+        self._zip = self._zip or ZipArchive(self.blob, self.scope.access)
+        return self._zip
 
     def read(self, offset: int, size: int) -> bytes:
         """Part of the index. Tensor bytes are for the engine to read."""
         self.blob.check_range(offset, size)
         self.limits.check("max_index_bytes", size, self.name, "the size of its index")
-        for kept, start in ((vars(self).get("head"), 0), (vars(self).get("tail"), max(self.size - HEAD, 0))):
+        for kept, start in ((self._head, 0), (self._tail, max(self.size - HEAD, 0))):
             if kept and start <= offset <= start + len(kept) - size:
-                return bytes(kept[offset - start : offset - start + size])
+                return kept[offset - start : offset - start + size]
         return self.blob.read(offset, size)
 
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:

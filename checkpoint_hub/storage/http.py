@@ -6,6 +6,7 @@ import re
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
+from http.client import HTTPException, HTTPResponse
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -36,7 +37,7 @@ def _failure(error: Exception, name: str) -> Exception:
         return StorageError(f"The certificate of {name} is not trusted. Set SSL_CERT_FILE to its authority's.")
     if isinstance(error, exceptions.NewConnectionError | exceptions.ProxyError):
         return Interrupted("the server or proxy cannot be reached", cost=2)
-    if isinstance(error, exceptions.TimeoutError):
+    if isinstance(error, exceptions.TimeoutError | TimeoutError):
         return Interrupted("the connection timed out", cost=2)
     if isinstance(error, ValueError):
         return OptionError(
@@ -48,24 +49,26 @@ def _failure(error: Exception, name: str) -> Exception:
 class _Reply:
     def __init__(self, response: urllib3.BaseHTTPResponse, name: str) -> None:
         self._response, self._name = response, name
+        # urllib3's own readinto goes through a copy. The response beneath it reads straight into the result.
+        self._body: HTTPResponse = response._original_response  # type: ignore[attr-defined]
         self.status = response.status
         self.headers: Mapping[str, str] = response.headers
 
     def readinto(self, buffer: memoryview) -> int:
         try:
-            data = self._response.read(len(buffer), decode_content=False)
-        except (exceptions.HTTPError, OSError) as error:
+            return self._body.readinto(buffer)
+        except (HTTPException, OSError) as error:
             failure = _failure(error, self._name)
-        else:
-            buffer[: len(data)] = data
-            return len(data)
         raise failure
 
     def close(self) -> None:
         # A short remainder is cheaper to read than a new connection is to make.
-        if self._response.length_remaining is not None and self._response.length_remaining <= HEAD // 16:
-            self._response.drain_conn()
-        self._response.close()
+        if self.status != 206 and 0 < (self._body.length or 0) <= HEAD // 16:
+            with suppress(HTTPException, OSError):
+                self._body.read()
+        if self._body.length != 0:
+            self._response.close()
+        self._body.close()
         self._response.release_conn()
 
     def abort(self) -> None:

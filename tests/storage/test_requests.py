@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -56,6 +57,15 @@ def test_only_the_shards_that_are_needed_are_touched(server, tmp_path):
         assert len(server.log) == 2
         checkpoint["block3/w"]
     assert len({exchange.path for exchange in server.log if ".data-" in exchange.path}) == 1
+
+
+def test_shards_are_opened_together(server, tmp_path):
+    shutil.copytree(Case("torch/sharded-bin").folder, tmp_path / "run")
+    all_asked = threading.Barrier(3, timeout=10)
+    server.fault = lambda exchange: exchange.path.endswith(".bin") and all_asked.wait()
+    Case("torch/sharded-bin").check(
+        ch.load(f"{server.url}/run/pytorch_model.bin.index.json", storage_options={"retries": 0})
+    )
 
 
 def test_walking_a_file_without_an_index_guesses_ahead(server, tmp_path):

@@ -11,7 +11,7 @@ from checkpoint_hub.storage.blob import KIB, MIB
 _LONGEST_READ_AHEAD = 4 * MIB
 #: Two jumps are alike if they differ by no more than names do.
 _ALIKE = 256
-_GUESS_BEFORE, _GUESS_AFTER = 2 * KIB, 6 * KIB
+_GUESS_MARGIN = 2 * KIB
 
 
 class Cursor:
@@ -23,6 +23,8 @@ class Cursor:
         self._ahead = file.blob.profile.read_ahead
         self._parsed = -position
         self._landings: list[int] = []
+        #: How far the walk has gone from a landing before its next jump.
+        self._reach = 0
         self._guessed: list[tuple[int, bytes]] = []
 
     @property
@@ -34,6 +36,8 @@ class Cursor:
         start = self.base + self.at
         if not 0 <= count <= self.size - start:
             self.file.blob.check_range(start, count, "an entry")
+        if self._landings and count >= self.file.blob.profile.read_ahead:
+            self._reach = min(max(self._reach, start - self._landings[-1]), self.file.blob.profile.read_ahead)
         self.at += count
         self._parsed -= count
         return start
@@ -83,8 +87,10 @@ class Cursor:
                 landings = accumulate(
                     islice(cycle(self._repeating_jumps()), self.file.blob.waiting_threads - 1), initial=start
                 )
-                starts = [max(at - _GUESS_BEFORE, 0) for at in landings if at < self.size]
-                ranges = [(at, min(_GUESS_BEFORE + _GUESS_AFTER, self.size - at)) for at in starts]
+                starts = [max(at - _GUESS_MARGIN, 0) for at in landings if at < self.size]
+                ranges = [
+                    (at, min(max(self._reach, stop - start) + 2 * _GUESS_MARGIN, self.size - at)) for at in starts
+                ]
                 self._guessed = list(zip(starts, self.file.blob.read_ranges(ranges), strict=True))
             after = bisect_right(self._guessed, start, key=lambda window: window[0])
             if after and stop <= self._guessed[after - 1][0] + len(self._guessed[after - 1][1]):
