@@ -45,8 +45,9 @@ def plan(segments: dict[Blob, list[Segment]]) -> list[Request]:
         if span is None:
             gap = span = blob.size
         else:
-            # Shorter requests where that is what it takes to keep every stream busy.
-            span = min(span, max(total // streams + 1, _SHORTEST_SPAN))
+            # As many requests for each stream, so that all stay busy to the end.
+            rounds = total // (streams * span) + 1
+            span = max(total // (streams * rounds) * 33 // 32, _SHORTEST_SPAN)
         requests += _merged(blob, _split(wanted, span), gap, span)
     return requests
 

@@ -17,6 +17,8 @@ PIECE = 512 * KIB
 #: The first request for a file brings this much, which often holds its whole index.
 HEAD = 64 * KIB
 
+_SPAN = 8 * MIB
+
 #: Fills the buffers, in order, with the next bytes of a stream.
 Fill = Callable[[Sequence[memoryview]], None]
 
@@ -34,8 +36,10 @@ class Profile(NamedTuple):
     read_ahead: int
 
 
-LOCAL = Profile(gap=32 * KIB, span=8 * MIB, streams=min(CORES, 16), read_ahead=4 * KIB)
-REMOTE = Profile(gap=32 * KIB, span=8 * MIB, streams=32, read_ahead=64 * KIB)
+LOCAL = Profile(gap=32 * KIB, span=_SPAN, streams=min(CORES, 16), read_ahead=4 * KIB)
+REMOTE = Profile(gap=32 * KIB, span=_SPAN, streams=32, read_ahead=64 * KIB)
+#: For replies that go straight into the result, so that a long request costs no memory.
+STREAMED = REMOTE._replace(span=32 * MIB)
 
 
 class Blob(ABC):
@@ -94,7 +98,7 @@ class Blob(ABC):
     def read(self, offset: int, size: int) -> bytes:
         self.check_range(offset, size)
         data = bytearray(size)
-        view, span = memoryview(data), self.profile.span or size + 1
+        view, span = memoryview(data), _SPAN if self.profile.span else size + 1
         run_all(
             lambda at: self.read_into(offset + at, view[at : at + span]), range(0, size, span), self.profile.streams
         )

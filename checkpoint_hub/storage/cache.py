@@ -23,7 +23,7 @@ from pathlib import Path
 
 from checkpoint_hub.model.errors import CheckpointNotFoundError, StorageError, closed
 from checkpoint_hub.storage.access import Access
-from checkpoint_hub.storage.blob import Blob, Fill, filler
+from checkpoint_hub.storage.blob import REMOTE, Blob, Fill, filler
 
 _EXTENT = re.compile(r"(\d+)-(\d+)")
 _ABANDONED_SECONDS = 3600
@@ -141,7 +141,7 @@ def cached(blob: Blob, key: str, access: Access) -> Blob:
 
 class _CachedBlob(Blob):
     def __init__(self, origin: Blob, cache: Cache, key: str, access: Access) -> None:
-        self.name, self.profile = origin.name, origin.profile
+        self.name, self.profile = origin.name, origin.profile._replace(span=REMOTE.span)
         self._origin, self._cache, self._entry, self._access = origin, cache, cache.entry(key), access
         self._identity: tuple[int, str] | None = None
         self._extents: list[tuple[int, int]] = []

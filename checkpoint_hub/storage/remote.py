@@ -15,7 +15,7 @@ from checkpoint_hub.model.errors import (
     closed,
 )
 from checkpoint_hub.storage.access import Access
-from checkpoint_hub.storage.blob import HEAD, KIB, PIECE, REMOTE, Blob, Fill, MemoryBlob, filler
+from checkpoint_hub.storage.blob import HEAD, KIB, PIECE, STREAMED, Blob, Fill, MemoryBlob, filler
 from checkpoint_hub.storage.replies import (
     Interrupted,
     Reply,
@@ -38,7 +38,7 @@ class _Identity(NamedTuple):
 
 
 class RemoteBlob(Blob):
-    profile = REMOTE
+    profile = STREAMED
 
     def __init__(self, send: Send, access: Access, name: str) -> None:
         self.name, self._send, self._access = name, send, access
