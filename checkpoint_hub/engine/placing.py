@@ -61,4 +61,5 @@ def place(
     run_of[order] = np.cumsum(is_first) - 1
     shapes, dtypes = [view.shape for view in views], map(numpy_dtype, [view.dtype for view in views])
     offsets = (positions - positions[firsts][run_of]).tolist()
-    return list(map(np.ndarray, shapes, dtypes, map(buffers.__getitem__, run_of.tolist()), offsets))
+    array: Callable[..., Array] = np.ndarray
+    return list(map(array, shapes, dtypes, map(buffers.__getitem__, run_of.tolist()), offsets))

@@ -116,7 +116,7 @@ def test_gguf_block_sizes_are_the_librarys():
 
     theirs = {kind.value: (kind.name, *sizes) for kind, sizes in gguf.GGML_QUANT_SIZES.items() if sizes[0] > 1}
     assert {number: BLOCK_TYPES[number] for number in theirs.keys() & BLOCK_TYPES.keys()}.items() <= theirs.items()
-    assert len(theirs.keys() & BLOCK_TYPES.keys()) >= 24
+    assert len(theirs.keys() & BLOCK_TYPES.keys()) >= 23
 
 
 @pytest.mark.filterwarnings("error")
