@@ -27,6 +27,8 @@ from checkpoint_hub.storage.blob import REMOTE, Blob, Fill, filler
 
 _EXTENT = re.compile(r"(\d+)-(\d+)")
 _ABANDONED_SECONDS = 3600
+#: By process, since a fork may copy a lock that is held.
+_TURNS: dict[int, threading.Lock] = {}
 
 
 def _digest(text: str) -> str:
@@ -74,6 +76,11 @@ class Cache:
 
     def put(self, path: Path, data: bytes | memoryview) -> bool:
         """Keep `data` if there is room. A cache that cannot be written only makes reads slower."""
+        # One at a time, or room would be measured without the bytes that other threads are still writing.
+        with _TURNS.setdefault(os.getpid(), threading.Lock()):
+            return self._put(path, data)
+
+    def _put(self, path: Path, data: bytes | memoryview) -> bool:
         try:
             if not self._make_room(len(data)):
                 return False
