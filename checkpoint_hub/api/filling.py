@@ -17,6 +17,7 @@ from checkpoint_hub.model.dtypes import Array, is_floating, numpy_dtype
 from checkpoint_hub.model.errors import CheckpointError
 from checkpoint_hub.model.info import TensorInfo
 from checkpoint_hub.model.text import some
+from checkpoint_hub.porting.value_steps import holds
 
 
 class ModelMismatchError(CheckpointError, ValueError):
@@ -52,8 +53,7 @@ def _misfit(info: TensorInfo, place: Foreign, target: Any) -> str | None:
         return "cannot be changed in place in the model; use load()"
     if info.quantization and info.dtype != place.dtype:
         return "is quantised; load from dequantize()"
-    exact = "bytes" not in (info.dtype, place.dtype) and np.can_cast(numpy_dtype(info.dtype), numpy_dtype(place.dtype))
-    if info.dtype != place.dtype and not (exact or (is_floating(info.dtype) and is_floating(place.dtype))):
+    if not (holds(place.dtype, info.dtype) or (is_floating(info.dtype) and is_floating(place.dtype))):
         return f"is {info.dtype}, which the model's {place.dtype} cannot hold"
     return None
 

@@ -41,7 +41,7 @@ def foreign(name: str, value: Any) -> Foreign:
 
 
 def _of_torch(name: str, tensor: Any) -> Foreign:
-    torch, dtype = sys.modules["torch"], str(tensor.dtype).removeprefix("torch.")
+    torch, dtype = sys.modules["torch"], any_dtype_name(tensor.dtype)
     if tensor.is_meta or tensor.is_nested or torch.nn.parameter.is_lazy(tensor) or hasattr(tensor, "full_tensor"):
         cause = "it is a meta, nested, distributed or uninitialised tensor"
         raise UnsupportedTensorError(f"Tensor {name!r} has no plain values: {cause}. Make it an ordinary tensor first.")
@@ -68,12 +68,12 @@ def _torch_scale(tensor: Any) -> Quantization:
 
 
 @lru_cache(maxsize=256)
-def _dtype_name(given: Any) -> str:
-    """TensorFlow has dtypes of its own, and Keras gives names."""
+def any_dtype_name(given: Any) -> str:
+    """TensorFlow and torch have dtypes of their own, and Keras gives names."""
     try:
         dtype = numpy_dtype(given) if isinstance(given, str) else np.dtype(getattr(given, "as_numpy_dtype", given))
     except TypeError:
-        return str(given)
+        return str(given).removeprefix("torch.")
     return "bytes" if dtype.kind in "SUT" else str(dtype) if dtype.names else dtype_name(dtype)
 
 
@@ -82,7 +82,7 @@ def _of_array(name: str, value: Any) -> Foreign:
         raise UnsupportedTensorError(f"Tensor {name!r} has a mask, which no format holds. Pass its filled() values.")
     if not (hasattr(value, "dtype") and hasattr(value, "shape")):
         value = np.asarray(value)
-    dtype = _dtype_name(value.dtype)
+    dtype = any_dtype_name(value.dtype)
     fetch = partial(_strings, name, value) if dtype == "bytes" else partial(_values, value)
     if not isinstance(value, np.ndarray):
         return Foreign(dtype, tuple(map(int, value.shape)), id(value), fetch)

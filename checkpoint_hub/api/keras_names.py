@@ -3,7 +3,6 @@
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 from checkpoint_hub.engine.source import TensorSource
@@ -40,10 +39,8 @@ def _saved_paths(model: Any) -> dict[int, str]:
     return found | {id(variable): f"optimizer/vars/{at}" for at, variable in enumerate(variables)}
 
 
-def _spellings(variable: Any, model_name: str) -> Iterator[str]:
-    path = getattr(variable, "path", variable.name).removesuffix(":0")
-    yield path
-    yield path.removeprefix(f"{model_name}/")
+def variable_path(variable: Any) -> str:
+    return str(getattr(variable, "path", variable.name)).removesuffix(":0")
 
 
 def keras_variables(model: Any, source: TensorSource) -> dict[str, Any]:
@@ -60,8 +57,9 @@ def keras_variables(model: Any, source: TensorSource) -> dict[str, Any]:
     wanted = [*model.weights, *(variable for variable in optimizer if saved.get(id(variable)) in known)]
     names = []
     for variable in wanted:
-        spellings = list(_spellings(variable, model.name))
-        names.append(next((known[one] for one in (saved.get(id(variable)), *spellings) if one in known), spellings[0]))
+        path = variable_path(variable)
+        spellings = saved.get(id(variable)), path, path.removeprefix(f"{model.name}/")
+        names.append(next((known[one] for one in spellings if one in known), path))
     if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
         raise OptionError(f"Several of the model's variables are called {repeated[0]!r}. Pass a dict of them instead.")
     return dict(zip(names, wanted, strict=True))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -52,16 +52,13 @@ def port(source: Source, rules: RulesLike, target: Any = None, **options: Any) -
         source: A checkpoint, a URL or a dict of arrays. Closing the result closes it.
         rules: Their text, a file's path, a preset's name, or `Rules`.
         target: What the result must match: a checkpoint, a URL, a live model, or a dict of shapes or arrays.
-        options: Those of `open`, for whichever is a URL.
+        options: Those of `open`, for whichever is a URL. `limits` binds the rules too.
     """
     rules = Rules.of(rules)
     with ExitStack() as on_failure:
         tensors = _source(source, options, on_failure)
-        if target is None:
-            plan = make_plan(tensors, rules)
-        else:
-            with _target(target, source, options) as wanted:
-                plan = make_plan(tensors, rules, wanted)
+        with nullcontext() if target is None else _target(target, source, options) as wanted:
+            plan = make_plan(tensors, rules, wanted, options.get("limits"))
         on_failure.pop_all()
     return Checkpoint(Ported(tensors, plan))
 

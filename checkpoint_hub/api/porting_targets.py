@@ -6,7 +6,9 @@ from collections.abc import Iterator, Mapping
 from numbers import Integral
 from typing import Any
 
+from checkpoint_hub.api.foreign import any_dtype_name
 from checkpoint_hub.api.in_memory import InMemory
+from checkpoint_hub.api.keras_names import variable_path
 from checkpoint_hub.engine.source import TensorSource
 from checkpoint_hub.model.errors import OptionError
 from checkpoint_hub.model.info import TensorInfo
@@ -35,12 +37,11 @@ def _info(name: str, value: Any) -> TensorInfo:
         return TensorInfo(name, "", tuple(map(int, value)))
     if not hasattr(value, "shape") or not hasattr(value, "dtype"):
         raise OptionError(f"The target's {name!r} is a {type(value).__name__}. Give a shape or an array.")
-    dtype = getattr(value.dtype, "name", None) or getattr(value.dtype, "__name__", value.dtype)
-    return TensorInfo(name, str(dtype).removeprefix("torch."), tuple(map(int, value.shape)))
+    return TensorInfo(name, any_dtype_name(value.dtype), tuple(map(int, value.shape)))
 
 
 def _keras(model: Any) -> tuple[dict[str, Any], dict[str, str]]:
-    paths = {id(weight): getattr(weight, "path", weight.name).removesuffix(":0") for weight in model.weights}
+    paths = {id(weight): variable_path(weight) for weight in model.weights}
     if not paths or len(set(paths.values())) < len(paths):
         raise OptionError("The Keras model has no weights yet, or two with one path. Build it, with distinct names.")
     classes, layers = dict[str, str](), [model]

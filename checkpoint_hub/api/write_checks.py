@@ -53,7 +53,8 @@ def checked_infos(source: TensorSource, writer: Writer, drop_scales: bool, targe
         if drop_scales and info.quantization and not writer.keeps_scale(info):
             info = replace(info, quantization=None)
         if info.tied_to is not None:
-            owner = infos.get(info.tied_to) if writer.keeps_ties else None
+            # Writers take an empty `tied_to` for none, so a tensor with an empty name owns no other.
+            owner = infos.get(info.tied_to) if writer.keeps_ties and info.tied_to else None
             if owner is None or replace(info, name=owner.name, tied_to=None) != owner:
                 info = replace(info, tied_to=None)
         if reason := _misfit(info, writer):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -102,11 +103,15 @@ class Job:
             self.size += sum(size for _, size in results)
             return [receipt for receipt, _ in results]
 
+        sources = shards[0].source.details.files[:1]
+
+        def is_source(name: str) -> bool:
+            return any(destination.is_same(name, file) for file in sources)
+
         def is_stale(name: str) -> bool:
             """A loader might prefer it to the new checkpoint. A source is kept, unless it is the target too."""
-            is_source = any(destination.is_same(name, file) for file in shards[0].source.details.files[:1])
             is_target = name == self.name and not self.wants_index
-            return (is_target or not is_source) and destination.exists(name)
+            return (is_target or not is_source(name)) and destination.exists(name)
 
         if layout and (len(shards) > 1 or self.wants_index or self.writer.always_indexed):
             files, index_size = publish_shards(destination, layout, len(shards), write)
@@ -114,7 +119,10 @@ class Job:
             if is_stale(self.name):
                 destination.remove(self.name)
         else:
-            withdraws = layout is not None and is_stale(layout.index_name)
+            # One shard can be a source by itself.
+            lone = map(os.path.basename, sources)
+            reads_shard = layout and any(layout.shard_pattern.fullmatch(name) and is_source(name) for name in lone)
+            withdraws = layout is not None and not reads_shard and is_stale(layout.index_name)
             write(files := [self.name])
             if layout and withdraws:
                 withdraw_shards(destination, layout)

@@ -169,6 +169,5 @@ def _target(
     if sharded and name and "." not in name and format != "tf-bundle":
         destination, name = destination_of(f"{os.fspath(url)}/", options)
     format = format_for(name, format or (None if name else "safetensors"), destination.shown(name))
-    if format == "tf-bundle":
-        return destination, name.removesuffix(".index") or FORMATS[format].usual_name, format, False
-    return destination, name.removesuffix(JSON_INDEX) or FORMATS[format].usual_name, format, name.endswith(JSON_INDEX)
+    index = ".index" if format == "tf-bundle" else JSON_INDEX
+    return destination, name.removesuffix(index) or FORMATS[format].usual_name, format, name.endswith(index)

@@ -1,9 +1,11 @@
 """Options that several commands share."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import wraps
+from math import inf
 from typing import Any, TypeVar
 
 import click
@@ -12,6 +14,8 @@ from checkpoint_hub.api.checkpoint import Checkpoint
 from checkpoint_hub.model.limits import Limits
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+_OBJECT = re.compile(r"\{.*:.*\}", re.DOTALL)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -23,14 +27,19 @@ def _settings(_: click.Context, __: click.Parameter, pairs: Sequence[str]) -> di
             raise click.BadParameter("write it as KEY=VALUE")
         try:
             settings[key] = json.loads({"True": "true", "False": "false"}.get(text, text))
-        except ValueError:
+        except ValueError as error:
+            if _OBJECT.search(text):
+                # The value stays out of the message, since it may be a secret.
+                raise click.BadParameter(
+                    f"the value of {key!r} is no valid JSON ({error}). Correct it, or put text in double quotes"
+                ) from None
             settings[key] = text
     return settings
 
 
 def _limits(context: click.Context, parameter: click.Parameter, pairs: Sequence[str]) -> Limits:
     given, known = _settings(context, parameter, pairs), [field.name for field in fields(Limits)]
-    if not all(key in known and isinstance(value, int | float) for key, value in given.items()):
+    if not all(key in known and type(value) in (int, float) and 0 <= value < inf for key, value in given.items()):
         raise click.BadParameter(f"write it as NAME=NUMBER, with one of {', '.join(known)}")
     return Limits(**{key: int(value) for key, value in given.items()})
 

@@ -28,13 +28,13 @@ def ported(
     rules: str | None,
     port_target: str | None,
     dry_run: bool,
-    opening: Mapping[str, Any] | None = None,
-    as_json: bool = False,
+    opening: Mapping[str, Any],
+    as_json: bool,
 ) -> Checkpoint:
     """`source` under `rules`, or unchanged if there are none. `opening` is for the target's URL."""
     if rules is None and port_target is None and not dry_run:
         return source
-    result = ch.port(source, "{name} => {name}" if rules is None else rules, port_target, **(opening or {}))
+    result = ch.port(source, "{name} => {name}" if rules is None else rules, port_target, **opening)
     if dry_run and as_json:
         print_json([dict(zip(_COLUMNS, row, strict=True)) for row in _rows(source, result)])
     elif dry_run:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from itertools import starmap
 from math import prod
 
 from checkpoint_hub.engine.buffers import copied
@@ -15,12 +16,14 @@ Side = tuple[tuple[str, ...], ...]
 
 MOST_AXES = 32
 _REST = "..."
+#: `(...)`, which makes one axis of the rest. The 1 tells it from a bare `...`.
+_MERGED = (_REST, "1")
 _GROUP = re.compile(r"\(([^()]*)\)|([^\s()]+|\S)")
 _AXIS = re.compile(r"([A-Za-z]\w*)(?:=([1-9]\d{0,11}))?|[1-9]\d{0,11}|\.\.\.", re.ASCII)
 
 
 def _flat(side: Side) -> list[str]:
-    return [axis for group in side for axis in group]
+    return [axis for group in side for axis in group if axis != "1"]
 
 
 def _read_side(text: str, sizes: dict[str, int]) -> Side:
@@ -32,9 +35,11 @@ def _read_side(text: str, sizes: dict[str, int]) -> Side:
             raise Misfit(f"axis {axis} is given two sizes")
         return axis
 
-    return tuple(
-        tuple(name(word) for word in (inner or single).split() if word != "1") for inner, single in _GROUP.findall(text)
-    )
+    def group(inner: str, single: str) -> tuple[str, ...]:
+        axes = tuple(name(word) for word in (inner or single).split() if word != "1")
+        return _MERGED if inner and axes == (_REST,) else axes
+
+    return tuple(starmap(group, _GROUP.findall(text)))
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,8 @@ class Rearrange(Step):
         if max(len(axes), len(left), len(right)) > MOST_AXES:
             raise Misfit(f"there are more than {MOST_AXES} axes")
         step = cls(left, right, tuple(sizes.items()))
+        if any(_REST in group and group[1:] for group in left):
+            raise Misfit("... cannot stand in brackets before ->. Name those axes")
         if group := step._undetermined():
             raise Misfit(f"the sizes in ({' '.join(group)}) are unknown. Give all but one, as in {group[0]}=4")
         return step
@@ -78,7 +85,7 @@ class Rearrange(Step):
         def spelled(side: Side) -> Side:
             groups: list[tuple[str, ...]] = []
             for group in side:
-                axes = tuple(one for axis in group for one in (rest if axis == _REST else [axis]))
+                axes = tuple(one for axis in _flat((group,)) for one in (rest if axis == _REST else [axis]))
                 groups += [(axis,) for axis in axes] if group == (_REST,) else [axes]
             return tuple(groups)
 
@@ -100,18 +107,21 @@ class Rearrange(Step):
 
     def apply(self, array: Array) -> Array:
         left, right, sizes = self._resolved(Spec.of(array))
-        axes = _flat(left)
+        shape, axes = self.spec(Spec.of(array)).shape, _flat(left)
+        if not array.size:  # Its factors can be any size, even more than numpy can count.
+            return array.reshape(shape)
         moved = array.reshape([sizes[axis] for axis in axes]).transpose([axes.index(axis) for axis in _flat(right)])
         if not moved.flags.c_contiguous:
             moved = copied(moved.squeeze())
-        return moved.reshape(self.spec(Spec.of(array)).shape)
+        return moved.reshape(shape)
 
     def undo(self, before: list[Spec] | None) -> Step:
         sizes = dict(self.sizes)
         if before:
             found = [self._resolved(spec)[2] for spec in before]
-            inner = [axis for group in self.right for axis in group[1:] if axis != _REST]
-            sizes |= {axis: found[0][axis] for axis in inner if len({one[axis] for one in found}) == 1}
+            inner = [axis for group in self.right for axis in group[1:] if axis not in _MERGED]
+            shared = {axis: found[0][axis] for axis in inner if len({one[axis] for one in found}) == 1}
+            sizes |= {axis: size for axis, size in shared.items() if size}
         step = Rearrange(self.right, self.left, tuple(sizes.items()))
         if group := step._undetermined():
             raise Misfit(f"`{self}` forgets the sizes in ({' '.join(group)}). Give all but one, {NEEDS_SOURCE}")

@@ -8,7 +8,7 @@ import numpy as np
 from checkpoint_hub.model.dtypes import Array
 from checkpoint_hub.porting.errors import Misfit
 from checkpoint_hub.porting.steps import NEEDS_SOURCE, Spec, Step, joined, words
-from checkpoint_hub.porting.value_steps import Add
+from checkpoint_hub.porting.value_steps import Add, summed
 
 
 def _alike(specs: list[Spec], advice: str) -> Spec:
@@ -46,7 +46,7 @@ class Sum(Join):
         return [Add(()).spec(_alike(specs, "only equal shapes can be summed"))]
 
     def run(self, arrays: list[Array]) -> list[Array]:
-        return [np.asarray(sum(arrays[1:], arrays[0]))]
+        return [summed(arrays[0], arrays[1:])]
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,10 @@ class Concat(Join):
     def undo(self, before: list[Spec] | None) -> Step:
         if not self.shares and before is None:
             raise Misfit(f"`{self}` forgets where it joined. Give proportions, as in `{self} 1 1 1`, {NEEDS_SOURCE}")
-        return Split(self.axis, self.shares or tuple(spec.length(self.axis) for spec in before or ()))
+        shares = self.shares or tuple(spec.length(self.axis) for spec in before or ())
+        if 0 in shares and any(shares):
+            raise Misfit(f"`{self}` joins an empty tensor, which no split gives back. Leave it out")
+        return Split(self.axis, shares)
 
 
 class Divide(Step):

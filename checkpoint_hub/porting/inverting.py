@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from checkpoint_hub.engine.source import TensorSource
+from checkpoint_hub.model.errors import OptionError
 from checkpoint_hub.porting.errors import Misfit
 from checkpoint_hub.porting.folding import Link, fold
-from checkpoint_hub.porting.patterns import DROP
+from checkpoint_hub.porting.patterns import DROP, Template
 from checkpoint_hub.porting.plan import make_plan
 from checkpoint_hub.porting.rule import Case, Rule
 from checkpoint_hub.porting.rules import Rules
@@ -20,12 +21,24 @@ def _undone(steps: Sequence[Step], specs: list[Spec] | None) -> tuple[str, ...]:
     return tuple(reversed(undone))
 
 
+def _filler(rule: Rule) -> str:
+    return f"{rule.target.text} => {DROP} | optional"
+
+
 def _refusal(rules: Rules, line: int, cause: object) -> Exception:
     return rules.error(line, Misfit(f"this rule has no inverse: {cause}"))
 
 
 def _is_broad(rule: Rule) -> bool:
     return any(case.sources[0].is_open for case in rule.cases)
+
+
+def _sources(rule: Rule) -> list[Template]:
+    return [template for case in rule.cases for template in case.sources]
+
+
+def _are_repeats(rule: Rule, taken: list[Template]) -> bool:
+    return all(any(other.covers(template) for other in taken) for template in _sources(rule))
 
 
 def _collide(earlier: Case, later: Case) -> bool:
@@ -38,11 +51,12 @@ def _collide(earlier: Case, later: Case) -> bool:
 def _by_pattern(rules: Rules) -> Iterator[str]:
     # What was made up or repeated is dropped first, before a broad rule can take it.
     spare = {line: rule for line, rule in rules.numbered.items() if rule.excuses or rule.flags & {"tie", "zeros"}}
+    taken = [one for line, rule in rules.numbered.items() if line not in spare for one in _sources(rule)]
     written: set[str] = set()
     for line, rule in spare.items():
-        if "zeros" not in rule.flags and rule.steps:
+        if not rule.excuses and "zeros" not in rule.flags and not _are_repeats(rule, taken):
             raise _refusal(rules, line, f"it may be its source's only use. Leave it out, {NEEDS_SOURCE}")
-        yield f"{rule.target.text} => {DROP} | optional"
+        yield _filler(rule)
     broad: list[Case] = []
     # Rules without free text say exactly which names are theirs, so they go first.
     for line, rule in sorted(rules.numbered.items(), key=lambda entry: _is_broad(entry[1])):
@@ -81,9 +95,10 @@ def _by_name(rules: Rules, source: TensorSource) -> list[str]:
             links.append(Link(move.targets, move.sources, _undone(move.steps, specs)))
         except Misfit as misfit:
             raise _refusal(rules, move.line, misfit) from None
-    fillers = [f"{rule.target.text} => {DROP} | optional" for rule in rules if rule.excuses]
-    return [*fold(links, plan.infos), *fillers]
+    return [*fold(links, plan.infos), *(_filler(rule) for rule in rules if rule.excuses)]
 
 
 def invert(rules: Rules, source: TensorSource | None) -> list[str]:
+    if source is not None and not isinstance(source, TensorSource):
+        raise OptionError(f"inverse() needs the open checkpoint, not a {type(source).__name__}. Pass open()'s result.")
     return list(_by_pattern(rules)) if source is None else _by_name(rules, source)

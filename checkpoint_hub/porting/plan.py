@@ -67,8 +67,8 @@ class Spellings:
 
 
 class _Planner:
-    def __init__(self, source: TensorSource, rules: Rules, target: Target | None) -> None:
-        self.source, self.rules, self.target = source, rules, target
+    def __init__(self, source: TensorSource, rules: Rules, target: Target | None, limits: Limits) -> None:
+        self.source, self.rules, self.target, self.limits = source, rules, target, limits
         self.plan = Plan()
         self.problems: list[str] = []
         self.consumed: set[str] = set()
@@ -151,7 +151,9 @@ class _Planner:
         specs = results(move.steps, [Spec(info.shape, info.dtype) for info in infos])
         owners = tuple(info.tied_to or info.name for info in infos)
         for at, (name, spec) in enumerate(zip(move.targets, specs, strict=True)):
-            Limits().check("max_name_length", len(name), self.rules.name, f"the length of a name on line {move.line}")
+            self.limits.check(
+                "max_name_length", len(name), self.rules.name, f"the length of a name on line {move.line}"
+            )
             if "optional" in rule.flags and self.target and name not in self.target.infos:
                 if not rule.flags & {"tie", "zeros"}:
                     self.plan.dropped |= dict.fromkeys(move.sources, move.line)
@@ -198,14 +200,16 @@ class _Planner:
                 yield f"missing target: no rule writes {name!r} {wanted.shape}; write it, or add `missing => NAME`"
 
 
-def make_plan(source: TensorSource, rules: Rules, target: Target | None = None) -> Plan:
-    planner = _Planner(source, rules, target)
+def make_plan(source: TensorSource, rules: Rules, target: Target | None = None, limits: Limits | None = None) -> Plan:
+    planner = _Planner(source, rules, target, limits or Limits())
     plan, file = planner.plan, source.details.name
     for line, rule in rules.numbered.items():
         if not rule.excuses:
             planner.apply(line, rule)
     produced = sum(info.nbytes for info in plan.infos.values())
-    Limits().check_expansion(produced, sum(source.info(name).nbytes for name in source.names()), file, "the rules")
+    planner.limits.check_expansion(
+        produced, sum(source.info(name).nbytes for name in source.names()), file, "the rules"
+    )
     unused = [
         f"unused source: no rule takes {name!r} {source.info(name).shape}; port it, or add `NAME => drop`"
         for name in source.names()

@@ -14,7 +14,7 @@ import numpy as np
 from checkpoint_hub.engine.buffers import copied
 from checkpoint_hub.engine.source import STREAM_BATCH, Chunk, TensorSource, batched
 from checkpoint_hub.model.catalog import Details
-from checkpoint_hub.model.dtypes import Array, numpy_dtype
+from checkpoint_hub.model.dtypes import Array
 from checkpoint_hub.model.errors import UnsupportedTensorError
 from checkpoint_hub.model.info import TensorInfo, VerifyReport
 from checkpoint_hub.porting.errors import Misfit
@@ -70,7 +70,7 @@ class Ported(TensorSource):
         def outputs(move: Move) -> dict[str, Array]:
             if move.zeros:
                 infos = [self.info(name) for name in move.targets if name in wanted]
-                return {info.name: np.zeros(info.shape, numpy_dtype(info.dtype)) for info in infos}
+                return {info.name: Spec(info.shape, info.dtype).zeros() for info in infos}
             given = [inputs[name] for name in move.sources]
             try:
                 arrays = dict(zip(move.targets, run(move.steps, given), strict=True))

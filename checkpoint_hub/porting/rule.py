@@ -60,6 +60,11 @@ def _fields(line: str) -> list[_Field]:
     return fields if fields[1:] else []
 
 
+def _without_marks(side: str) -> str:
+    """A side that was given by itself, spelled so that it means the same within a line."""
+    return _MARK.sub(lambda mark: mark[0] if mark[0][0] == "\\" else "\\" + mark[0], side)
+
+
 def _unpaired(more: list[int], fewer: list[int], offset: int) -> int:
     """Which of a side's lists has no partner on the other side."""
     spare = [at for at in range(len(more)) if more[:at] + more[at + 1 :] == fewer] if len(more) < 64 else []
@@ -75,9 +80,9 @@ class Rule:
     def __init__(self, source: str, target: str, *steps: str | Function) -> None:
         try:
             self._read(
-                _Field(source, 0),
-                _Field(target, 0),
-                [_Field(step.strip(), 0) if isinstance(step, str) else step for step in steps],
+                _Field(_without_marks(source), 0),
+                _Field(_without_marks(target), 0),
+                [_Field(" ".join(step.split()), 0) if isinstance(step, str) else step for step in steps],
             )
         except Misfit as misfit:
             raise RuleError(printable(f"Rule {source!r} => {target!r}: {misfit}.")) from None

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from math import prod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from checkpoint_hub.engine.buffers import copy_into, empty
-from checkpoint_hub.model.dtypes import Array, dtype_name
+from checkpoint_hub.model.dtypes import Array, dtype_name, numpy_dtype
 from checkpoint_hub.model.locations import Shape
 from checkpoint_hub.porting.errors import Misfit
 
@@ -42,6 +42,11 @@ class Spec(NamedTuple):
         shape[axis] = length
         return Spec(tuple(shape), self.dtype)
 
+    def zeros(self) -> Array:
+        return (
+            np.full(self.shape, b"", object) if self.dtype == "bytes" else np.zeros(self.shape, numpy_dtype(self.dtype))
+        )
+
 
 def words(*parts: object) -> str:
     return " ".join(map(str, parts))
@@ -62,6 +67,9 @@ def joined(arrays: Sequence[Array], axis: int) -> Array:
 
 class Step:
     """Works on each of a rule's tensors in turn, unless it overrides `specs` and `run`. Inputs are never written."""
+
+    #: Whether it is the caller's own code, which no limit on a rule file binds.
+    is_trusted: ClassVar[bool] = False
 
     def spec(self, spec: Spec) -> Spec:
         return spec
@@ -115,7 +123,7 @@ class Reshape(Step):
         return array.reshape(self.spec(Spec.of(array)).shape)
 
     def undo(self, before: list[Spec] | None) -> Step:
-        if before is None or len(set(before)) > 1:
+        if before is None or len({spec.shape for spec in before}) > 1:
             raise Misfit(f"`{self}` forgets the old shape. Use an axis pattern, {NEEDS_SOURCE}")
         return Reshape(before[0].shape)
 
@@ -220,7 +228,7 @@ class Pad(Step):
         return spec.resized(self.axis, self.before + spec.length(self.axis) + self.after)
 
     def apply(self, array: Array) -> Array:
-        result = np.zeros(self.spec(Spec.of(array)).shape, array.dtype)
+        result = self.spec(Spec.of(array)).zeros()
         copy_into(self.undo(None).apply(result), array)
         return result
 
@@ -228,14 +236,19 @@ class Pad(Step):
         return Slice(self.axis, self.before, -self.after or None)
 
 
+def _extent(specs: list[Spec]) -> int:
+    """An empty axis counts as 1, since numpy limits the other axes all the same."""
+    return sum(prod(size or 1 for size in spec.shape) for spec in specs)
+
+
 def results(steps: Sequence[Step], specs: list[Spec]) -> list[Spec]:
-    most = _MOST_GROWTH * sum(prod(spec.shape) for spec in specs) + _FREE_ELEMENTS
+    start = _extent(specs)
     for step in steps:
         try:
             specs = step.specs(specs)
-            if sum(prod(max(size, 1) for size in spec.shape) for spec in specs) > most and isinstance(
-                step, Pad | Reshape
-            ):
+            if step.is_trusted:
+                start = _extent(specs)
+            elif _extent(specs) > _MOST_GROWTH * start + _FREE_ELEMENTS:
                 raise Misfit(f"it would make the tensor more than {_MOST_GROWTH} times as large")
         except Misfit as misfit:
             raise Misfit(f"`{step}` does not apply: {misfit}") from None

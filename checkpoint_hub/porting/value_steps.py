@@ -2,16 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from checkpoint_hub.engine.casting import cast
-from checkpoint_hub.model.dtypes import Array, dtype_name, is_floating, numpy_dtype
+from checkpoint_hub.model.dtypes import ITEMSIZE, Array, dtype_name, is_floating, numpy_dtype
 from checkpoint_hub.porting.errors import Misfit
 from checkpoint_hub.porting.steps import NEEDS_SOURCE, Spec, Step, words
+
+
+def holds(wide: str, narrow: str) -> bool:
+    """Whether every value of dtype `narrow` is one of dtype `wide`."""
+    if wide == narrow or "bytes" in (wide, narrow):
+        return wide == narrow
+    # numpy calls int64 to float64 safe, and ml_dtypes int8 to float8.
+    has_digits = "int" in wide or ITEMSIZE[wide] // (2 if "complex" in wide else 1) > ITEMSIZE[narrow]
+    return np.can_cast(numpy_dtype(narrow), numpy_dtype(wide)) and (has_digits or "int" not in narrow)
+
+
+def summed(first: Array, others: Sequence[Array | float]) -> Array:
+    """In the dtype of `first`, rounded once. A sum that does not fit is an error."""
+    dtype = dtype_name(first.dtype)
+    total: Array = first.astype(np.float64 if dtype == "float64" else np.float32, order="C")
+    try:
+        with np.errstate(over="raise", invalid="ignore"):
+            for other in others:
+                total += np.asarray(other, total.dtype)
+    except FloatingPointError:
+        raise Misfit(f"the sum is beyond the range of {dtype}. Cast to a wider dtype first.") from None
+    return total if total.dtype == first.dtype else cast(total, dtype, "the sum")
 
 
 @dataclass(frozen=True)
@@ -35,7 +57,7 @@ class Add(Step):
         blocks = np.split(result, len(self.amounts), -1) if len(self.amounts) > 1 else [result]
         for block, amount in zip(blocks, self.amounts, strict=True):
             if amount:
-                block += np.asarray(amount, array.dtype)
+                block[...] = summed(block, [amount])
         return result
 
 
@@ -65,7 +87,9 @@ class Cast(Step):
     def undo(self, before: list[Spec] | None) -> Step:
         if before is None:
             raise Misfit(f"`{self}` forgets the old dtype. Leave it out, {NEEDS_SOURCE}")
-        if not np.can_cast(numpy_dtype(before[0].dtype), numpy_dtype(self.dtype)):
+        if len({spec.dtype for spec in before}) > 1:
+            raise Misfit(f"`{self}` forgets which part had which dtype. Cast them in a port of their own")
+        if not holds(self.dtype, before[0].dtype):
             return super().undo(before)
         return Cast(before[0].dtype)
 
@@ -74,6 +98,7 @@ class Cast(Step):
 class Call(Step):
     """The caller's own function. What it returns is learned by showing it zeros, once for each shape."""
 
+    is_trusted = True
     function: Callable[[Array], Any]
     _results: dict[Spec, Spec] = field(default_factory=dict, compare=False)
 
@@ -84,7 +109,7 @@ class Call(Step):
         if spec not in self._results:
             try:
                 with np.errstate(all="ignore"):
-                    self._results[spec] = Spec.of(self.apply(np.zeros(spec.shape, numpy_dtype(spec.dtype))))
+                    self._results[spec] = Spec.of(self.apply(spec.zeros()))
             except Exception as error:
                 raise Misfit(f"it raised {error!r} on zeros of shape {spec.shape}") from error
         return self._results[spec]

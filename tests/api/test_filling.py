@@ -5,6 +5,7 @@ import pytest
 
 import checkpoint_hub as ch
 from checkpoint_hub.api.filling import ModelMismatchError
+from checkpoint_hub.model.dtypes import numpy_dtype
 from tests.support.writing import summaries, weights
 
 
@@ -65,3 +66,12 @@ def test_frameworks_and_devices_that_are_not_there(checkpoint, monkeypatch):
         checkpoint.load("caffe")
     with pytest.raises(ch.OptionError, match="numpy has no device"):
         checkpoint.load(device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("stored", "place"), [("int64", "float64"), ("uint8", "float8_e4m3fn"), ("int64", "complex128")]
+)
+def test_integers_are_not_rounded_to_fit(stored, place, tmp_path):
+    report = ch.save({"steps": np.array([np.iinfo(stored).max], stored)}, tmp_path / "steps.npz")
+    with ch.open(report.url) as source, pytest.raises(ch.ModelMismatchError, match="cannot hold"):
+        source.load_into({"steps": np.zeros(1, numpy_dtype(place))})

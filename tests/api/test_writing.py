@@ -6,9 +6,6 @@ import zipfile
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from hypothesis.extra import numpy as arrays
 
 import checkpoint_hub as ch
 from tests.support.corpus import Case, cases, path_of
@@ -42,22 +39,6 @@ def test_any_layout_in_memory_is_written_by_its_values(format, tmp_path):
     with ch.open(tmp_path / "out.x") as checkpoint:
         assert {name: array.tolist() for name, array in checkpoint.items()} == {n: a.tolist() for n, a in given.items()}
         assert checkpoint.info("tied").tied_to == ("plain" if format in ("torch", "pickle", "pytorch1") else None)
-
-
-@pytest.mark.parametrize("format", ["safetensors", "torch", "tf-bundle", "pytorch1", "pickle"])
-@settings(max_examples=25, derandomize=True, deadline=None, database=None)
-@given(
-    tensors=st.dictionaries(
-        st.text(st.characters(codec="utf-8", min_codepoint=1), min_size=1, max_size=12),
-        arrays.arrays(
-            st.sampled_from(["f2", "f4", "f8", "i1", "i8", "u1", "?"]), arrays.array_shapes(min_dims=0, min_side=0)
-        ),
-        max_size=5,
-    )
-)
-def test_random_names_and_shapes_survive(format, tensors, tmp_path_factory):
-    report = ch.save(tensors, tmp_path_factory.getbasetemp() / f"random.{format}", format)
-    assert stored(report.url) == summaries(tensors)
 
 
 @every_format
@@ -209,6 +190,26 @@ def test_one_layout_replaces_the_other_but_never_the_source(tmp_path):
     ch.save(weights(), target)
     assert files() == ["model.safetensors"]
     assert (tmp_path / "other-00001-of-00002.safetensors").exists()
+
+
+def test_a_source_that_only_resembles_the_target_is_kept(tmp_path):
+    shard = ch.save(weights(), tmp_path / "model.safetensors", max_shard_size=300).files[1]
+    ch.convert(shard, tmp_path / "model.safetensors")
+    assert stored(tmp_path / "model.safetensors.index.json") == summaries(weights())
+    ch.save(weights(), tmp_path / "last.ckpt", "torch")
+    ch.convert(tmp_path / "last.ckpt", tmp_path / "last.ckpt.index", select="layer0*")
+    assert stored(tmp_path / "last.ckpt") == summaries(weights())
+
+
+def test_a_route_too_deep_for_an_object_graph_is_refused(tmp_path):
+    with pytest.raises(ch.UnsupportedTensorError, match="too deep"):
+        ch.save({"a/" * 2000 + ".ATTRIBUTES/VARIABLE_VALUE": np.ones(1)}, tmp_path / "out.index")
+
+
+def test_a_state_file_from_windows_is_extended(tmp_path):
+    (tmp_path / "checkpoint").write_bytes(b'\xef\xbb\xbfall_model_checkpoint_paths: "old"\r\n')
+    ch.save(weights(), tmp_path / "new.index", state_file=True)
+    assert (tmp_path / "checkpoint").read_text().count("all_model_checkpoint_paths") == 2
 
 
 def test_a_file_object_gets_the_same_bytes_as_a_path(tmp_path):

@@ -43,3 +43,11 @@ def test_like_reports_operators(cli, tmp_path):
     output = cli("convert", dump, tmp_path / "out.mge", "--like", dump, "-s", "fc.*", "--partial").output
     assert "2 tensors, 30 operators" in output
     assert "Values kept" in output
+
+
+def test_the_settings_of_one_store_do_not_reach_a_target_on_another(cli, server, tmp_path):
+    ch.convert(STATE_DICT.path, "memory://cli/model.pt")
+    ch.convert(STATE_DICT.path, tmp_path / "fresh.pt")
+    options = "--target", f"{server.url}/fresh.pt", "--storage-option", 'headers={"X-Key": "k"}', "--dry-run"
+    cli("convert", "memory://cli/model.pt", *options)
+    assert {entry.request.get("x-key") for entry in server.log} == {None}

@@ -36,6 +36,21 @@ def test_opening_options(cli, server, tmp_path):
     assert "max_rank" in cli("verify", tmp_path / "model", "--limit", "rank=3", status=2).output
 
 
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ('--backend-option=schema={"w": {"dtype": "secret"},}', "no valid JSON"),
+        ("--storage-option=headers={'X-Key': 'secret'}", "no valid JSON"),
+        ("--limit=max_tensors=1e999", "NAME=NUMBER"),
+        ("--limit=max_tensors=NaN", "NAME=NUMBER"),
+    ],
+)
+def test_a_mistyped_setting_is_not_blamed_on_the_file(cli, option, cause):
+    output = cli("ls", path_of("adept/untyped-mlp"), option, status=2).output
+    assert cause in output
+    assert "secret" not in output
+
+
 def test_errors_cannot_steer_the_terminal(cli, tmp_path):
     output = cli("verify", written(tmp_path / "a\x1b[2Jb", b"\x1b[2J"), status=2).stderr
     assert "\x1b" not in output

@@ -5,13 +5,10 @@ import pickle
 import subprocess
 import sys
 
-import click
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import checkpoint_hub as ch
-from checkpoint_hub.cli.porting import ported, porting_options
 from checkpoint_hub.porting.errors import RuleError
 from tests.porting.pairs import NAMES, PORTS, Pair, described, score
 
@@ -73,10 +70,9 @@ def test_the_suggest_command_prints_a_rule_file(cli, tmp_path):
     assert set(doubts) == {"cls.predictions.decoder.weight", "cls.predictions.decoder.bias"}
 
 
-def test_a_dry_run_prints_the_plan():
+def test_a_dry_run_prints_the_plan(cli):
     pair = Pair("tf1-bert")
-    command = click.command()(porting_options(lambda **options: ported(ch.open(pair.source), **options)))
-    printed = CliRunner().invoke(command, ["--rules", "tf-bert", "--target", str(pair.target), "--dry-run"]).output
+    printed = cli("convert", pair.source, "--rules", "tf-bert", "--target", pair.target, "--dry-run").output
     rows = [" ".join(line.split()[1:]) for line in printed.splitlines()]
     assert "bert/pooler/dense/kernel [12, 12] bert.pooler.dense.weight [12, 12] float32 T" in rows
     assert "global_step [] drop" in rows

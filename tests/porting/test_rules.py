@@ -1,6 +1,7 @@
 import pickle
 
 import einops
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -72,6 +73,54 @@ def test_axis_patterns_agree_with_einops_and_invert(sizes, order, cut):
     np.testing.assert_array_equal(ch.port(ported, rules.inverse(ch.port({"x": array}, "x => x")))["x"], array)
 
 
+@pytest.mark.parametrize(
+    "pattern", ["a ... -> a (...)", "... -> (...)", "a b c ... -> a b c (...)", "a ... -> (... a)"]
+)
+def test_the_rest_of_the_axes_merge_in_brackets(pattern):
+    array, rules = A.reshape(2, 3, 4), Rules(f"x => y | {pattern}")
+    np.testing.assert_array_equal(ch.port({"x": array}, rules)["y"], einops.rearrange(array, pattern), strict=True)
+    with pytest.raises(RuleError, match="no inverse"):
+        rules.inverse(ch.port({"x": array}, "x => x"))
+
+
+@pytest.mark.parametrize("dtype", ["float4_e2m1fn", "float8_e4m3fn", "float16", "bfloat16", "float32", "float64"])
+def test_a_sum_that_does_not_fit_is_an_error(dtype):
+    largest = np.full(2, ml_dtypes.finfo(dtype).max)
+    for rules in ("{a,b} => c | sum", f"a => c | add {float(largest[0])}\nb => drop"):
+        with pytest.raises(ch.UnsupportedTensorError, match=f"'a'.*range of {dtype}"):
+            ch.port({"a": largest, "b": largest}, rules).load()
+
+
+def test_the_zero_of_strings_is_the_empty_string():
+    ported = port(
+        {"a": np.array([b"x"], object)}, "a => b | pad 0 1 0\na => c | zeros", {"b": (2,), "c": np.array([b"y"])}
+    )
+    assert ported == {"b": [b"", b"x"], "c": [b""]}
+
+
+def test_marks_in_a_rule_object_stay_part_of_its_names():
+    assert port({"#a|b": A}, str(Rules([Rule("#a|b", "c=>d", "reshape\n-1")]))) == {"c=>d": A.ravel().tolist()}
+
+
+@pytest.mark.parametrize(
+    ("dtypes", "rule"),
+    [
+        (("float16", "float32"), "{a,b} => c | cast float32 | concat 0"),
+        (("int64", "int64"), "{a,b} => {c,d} | cast float64"),
+        (("int8", "int8"), "{a,b} => {c,d} | cast float8_e4m3fn"),
+    ],
+)
+def test_a_cast_that_can_round_has_no_inverse(dtypes, rule):
+    source = ch.port({"a": A.astype(dtypes[0]), "b": A.astype(dtypes[1])}, "{name} => {name}")
+    with pytest.raises(RuleError, match="no inverse"):
+        Rules(rule).inverse(source)
+
+
+def test_the_inverse_drops_a_repeat():
+    rules = Rules("wte => head | T | tie\n{rest} => m.{rest}")
+    assert port(ch.port({"wte": A}, rules), rules.inverse()) == {"wte": A.tolist()}
+
+
 def test_fusing_and_splitting():
     parts = {"q": A[:4], "k": A[4:5], "v": A[5:]}
     assert port(parts, "{q,k,v} => all | T | concat 1") == {"all": A.T.tolist()}
@@ -99,6 +148,7 @@ def test_inverse_without_the_source():
     "rule",
     [
         "a => drop",
+        "a => b | tie",
         "a => b | slice 0 :1",
         "{a,b} => c | sum",
         "a => b | cast float16",
@@ -125,6 +175,7 @@ def test_inverse_refuses_what_is_lost(rule):
         ("{a,b} => {x,y,z}", 10, "do not pair"),
         ("{a,b}.{c,d} => {x,y}", 16, "unclear"),
         ("a => b | (h w) -> h w", 10, "sizes in"),
+        ("a => b | h (...) -> h ...", 10, "in brackets"),
         ("a => b | attention torch keras", 10, "heads=N"),
         ("a{i} => b{__import__('os')}", 10, "no capture"),
         ("a{i} => b{9**9**9**i}", 10, "no capture"),
@@ -147,6 +198,15 @@ def test_rules_can_neither_hang_nor_blow_up():
         ch.port({"a": A}, "a => b | pad 0 0 99999999999 | slice 0 :1")
     with pytest.raises(ch.LimitError):
         ch.port({"a": np.zeros(1 << 22)}, "\n".join(f"a => b{at} | tie" for at in range(200)))
+    with pytest.raises(PortError, match="times as large"):
+        ch.port({"a": np.zeros((0, 0))}, "a => b | (h i=999999999999) (w j=999999999999) -> h i w j")
+
+
+def test_the_callers_limits_bind_the_rules():
+    rules = "a => " + "b" * 9000
+    with pytest.raises(ch.LimitError, match="max_name_length"):
+        ch.port({"a": A}, rules)
+    assert list(ch.port({"a": A}, rules, limits=ch.Limits(max_name_length=9000))) == ["b" * 9000]
 
 
 PIECES = [*"ab{},*\\ #|()", "{i}", "{i-1}", "{ab}", "=>", " => ", " | ", "->", "drop", "missing", "split 0", "T", "\n"]

@@ -66,8 +66,10 @@ def command(
     # Each format takes only its own options, so those that were not given are left out.
     saving = {key: value for key, value in saving.items() if value is not None and (value or key not in _FORMAT_FLAGS)}
     opening |= {"progress": False, "storage_options": options_for(source, target, storage)}
+    # The settings are for the output's store, if it is on one, and otherwise for the source's.
+    for_target = opening | {"storage_options": options_for(port_target, target if "://" in target else source, storage)}
     with ch.open(source, **opening) as checkpoint:
-        tensors = ported(selected(checkpoint, patterns, exclude), rules, port_target, dry_run, opening, as_json)
+        tensors = ported(selected(checkpoint, patterns, exclude), rules, port_target, dry_run, for_target, as_json)
         if dry_run:
             return
         report = ch.save(tensors, target, keep_metadata=not no_metadata, storage_options=storage, **saving)

@@ -31,6 +31,12 @@ def _as_json(checkpoint: ch.Checkpoint, infos: list[ch.TensorInfo]) -> dict[str,
     }
 
 
+def _print_entries(header: tuple[str, str], entries: Sequence[tuple[str, Any]], width: int) -> None:
+    if entries:
+        say()
+        print_table(header, [(key, shortened(value, width) or "''") for key, value in entries])
+
+
 @click.command("ls")
 @click.argument("url")
 @selection_options
@@ -86,15 +92,10 @@ def command(
     print_table(("name", "label", "dtype", "shape", "size", "note"), rows, right=["size"])
     metadata = list(checkpoint.metadata.items())
     shown = metadata if all_metadata else metadata[:_METADATA_SHOWN]
-    for header, entries in ((("metadata", "value"), shown), (("skipped", "why"), list(checkpoint.skipped.items()))):
-        if entries:
-            say()
-            print_table(
-                header,
-                [(key, shortened(value, 200 if header[0] == "skipped" else 100) or "''") for key, value in entries],
-            )
-        if entries is shown and len(shown) < len(metadata):
-            say(f"... and {len(metadata) - len(shown):,} more (--metadata shows all)")
+    _print_entries(("metadata", "value"), shown, 100)
+    if len(shown) < len(metadata):
+        say(f"... and {len(metadata) - len(shown):,} more (--metadata shows all)")
+    _print_entries(("skipped", "why"), list(checkpoint.skipped.items()), 200)
     totals = (
         counted(len(infos), "tensor"),
         counted(sum(info.size for info in infos), "element"),

@@ -14,6 +14,7 @@ from checkpoint_hub.formats._messages.tensorflow_pb2 import BundleEntry, BundleH
 from checkpoint_hub.formats.tensorflow.bundle import data_file, string_checksums
 from checkpoint_hub.formats.tensorflow.labels import OBJECT_GRAPH
 from checkpoint_hub.formats.tensorflow.slices import DTYPES
+from checkpoint_hub.formats.tensorflow.state import parse_state
 from checkpoint_hub.formats.tensorflow.table import masked
 from checkpoint_hub.formats.tensorflow.writer_graph import ATTRIBUTES, graph_key, graph_of
 from checkpoint_hub.formats.tensorflow.writer_table import table_of
@@ -90,6 +91,8 @@ class BundleWriter(Writer):
         if info.name in ("", OBJECT_GRAPH) or info.name.startswith("\0"):
             return "the format reserves its name"
         parts = graph_key(info.name).split("/") if self._wants_graph is True and ATTRIBUTES not in info.name else ()
+        if ATTRIBUTES in info.name and self._wants_graph in (None, True) and info.name.count("/") > _DEEPEST_ROUTE:
+            return "its name is too deep for an object graph"
         return "its name is no route through an object graph" if "" in parts or len(parts) > _DEEPEST_ROUTE else None
 
     def prepare(self, contents: Contents, target: str) -> dict[str, Any]:
@@ -132,7 +135,7 @@ class BundleWriter(Writer):
         state, prefix = CheckpointState(), name.encode()
         if destination.exists(_STATE_FILE):
             try:
-                text_format.Parse(destination.read(_STATE_FILE), state, allow_unknown_field=True)
+                state = parse_state(destination.read(_STATE_FILE))
             except (text_format.ParseError, ValueError):
                 raise OptionError(
                     f"{destination.shown(name)} is written, but {destination.shown(_STATE_FILE)} is no state file and "

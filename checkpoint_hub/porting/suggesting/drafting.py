@@ -51,7 +51,7 @@ def _strays(layers: list[Layer], linked: set[str]) -> list[Layer]:
 def _ties(pairs: list[Pair], targets: list[Layer], wanted: Target, links: list[Link]) -> Iterator[Link]:
     """An output layer, or a second embedding, that shares the first one's table."""
     by_target = {link.targets[0]: link for link in links if len(link.sources) == len(link.targets) == 1}
-    linked = {name for link in links for name in link.targets}
+    _, linked = _linked(links)
     tables = grouped(
         (pair for pair in pairs if pair.source.axes and (pair.source.is_table or pair.target.is_table)),
         lambda pair: frozenset((pair.source.outputs, pair.source.inputs)),
@@ -137,9 +137,9 @@ def _paired_links(
     sources, targets = unfused(with_whole_cells(ours) if has_cells else ours, theirs), unfused(theirs, ours)
     pairs = match(sources, targets)
     links = links_of(pairs, _is_flax(ours) != _is_flax(theirs))
-    used, written = ({name for link in links for name in side(link)} for side in (_sources, _targets))
+    used, written = _linked(links)
     links += links_of(match(_strays(sources, used), _strays(targets, written)), flax=False)
-    doubts, used = hazards(pairs, ours + theirs), {name for link in links for name in link.sources}
+    doubts, used = hazards(pairs, ours + theirs), _linked(links)[0]
     for pair in pairs:
         if "bias" in pair.source.tensors and pair.source.tensors["bias"].name not in used:
             doubts.setdefault(pair.target.main.name, NO_BIAS)
@@ -148,25 +148,22 @@ def _paired_links(
     return (confirmed(links, twins, source, values) if twins and values is not None else links), ours, theirs
 
 
-def _sources(link: Link) -> tuple[str, ...]:
-    return link.sources
-
-
-def _targets(link: Link) -> tuple[str, ...]:
-    return link.targets
+def _linked(links: list[Link]) -> tuple[set[str], set[str]]:
+    """The sources that are used, and the targets that are written."""
+    return {name for link in links for name in link.sources}, {name for link in links for name in link.targets}
 
 
 def suggest_rules(source: TensorSource, wanted: Target, use_values: bool) -> Rules:
     with collector_paused():
         links, ours, theirs = _paired_links(source, wanted, use_values)
-    used, written = ({name for link in links for name in side(link)} for side in (_sources, _targets))
+    used, written = _linked(links)
     links += [
         Link((name,), (name,))
         for name, info in wanted.infos.items()
         if name in source.names() and name not in used and name not in written and source.info(name).shape == info.shape
     ]
     links = list(_finished(links, source, wanted))
-    used, written = ({name for link in links for name in side(link)} for side in (_sources, _targets))
+    used, written = _linked(links)
     counters = {layer.tensors["count"].name for layer in ours + theirs if "count" in layer.tensors}
     links += [
         Link((), (name,), ("zeros", *["cast int64"] * (not wanted.infos[name].dtype)))

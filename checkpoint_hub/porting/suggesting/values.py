@@ -11,7 +11,7 @@ import numpy as np
 from checkpoint_hub.engine.source import TensorSource
 from checkpoint_hub.model.dtypes import Array, is_floating
 from checkpoint_hub.porting.folding import Link, grouped
-from checkpoint_hub.porting.steps import Spec, run
+from checkpoint_hub.porting.steps import Reshape, Spec, run
 from checkpoint_hub.porting.suggesting.transforms import fitting_steps, permutation, relayout
 
 SHUFFLED = "both tensors hold the same values, but in an order that no rule tried here reproduces."
@@ -81,7 +81,7 @@ def _gives(steps: tuple[str, ...], inputs: list[Array], outputs: list[Array]) ->
 def _candidates(shape: tuple[int, ...], wanted: tuple[int, ...]) -> Iterator[tuple[str, ...]]:
     """Orders of the axes, and then, for matrices, the usual orders within one axis."""
     letters = "abcdef"[: len(shape)]
-    reshape = " ".join(map(str, ["reshape", *wanted]))
+    reshape = str(Reshape(wanted))
     fitting = []
     for order in islice(permutations(range(len(shape))), 120 if len(shape) < 6 else 0):
         moved = tuple(shape[at] for at in order)
@@ -122,7 +122,7 @@ def confirmed(links: list[Link], twins: dict[str, str], source: TensorSource, ta
     for name in (name for name in twins if name not in linked):
         (ours,), (theirs,) = source.read_many([twins[name]]).values(), target.read_many([name]).values()
         steps = next((one for one in _candidates(ours.shape, theirs.shape) if _gives(one, [ours], [theirs])), None)
-        guess = (" ".join(map(str, ["reshape", *theirs.shape])),)
+        guess = (str(Reshape(theirs.shape)),)
         found.append(
             Link((twins[name],), (name,), guess, SHUFFLED) if steps is None else Link((twins[name],), (name,), steps)
         )

@@ -107,7 +107,7 @@ _PHRASES = {
 }
 _CAMEL = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _PIECE = re.compile(r"([^0-9]*)([0-9]{0,9})(?:(?<=[0-9])([a-z])(?![a-z]))?")
-SEPARATOR = re.compile(r"[./:]+")
+_SEPARATOR = re.compile(r"[./:]+")
 
 
 @lru_cache(maxsize=1 << 14)
@@ -126,7 +126,7 @@ def _parts(component: str) -> Path:
 
 def path_of(name: str) -> Path:
     path: list[Part] = []
-    for part in (part for component in SEPARATOR.split(name) for part in _parts(component)):
+    for part in (part for component in _SEPARATOR.split(name) for part in _parts(component)):
         if not part.stem and path and path[-1].number < 0:
             path[-1] = Part(path[-1].stem, part.number)
         else:
