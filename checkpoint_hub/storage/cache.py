@@ -88,9 +88,13 @@ class Cache:
             for parent in reversed(path.relative_to(self.folder).parents):
                 (self.folder / parent).mkdir(mode=0o700, exist_ok=True)
             descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix="partial")
-            with open(descriptor, "wb") as file:
-                file.write(data)
-            os.replace(partial, path)
+            try:
+                with open(descriptor, "wb") as file:
+                    file.write(data)
+                os.replace(partial, path)
+            except BaseException:
+                Path(partial).unlink(missing_ok=True)
+                raise
         except OSError:
             return False
         return True
@@ -124,10 +128,10 @@ class Cache:
 
 
 def _not_cached(name: str) -> str:
-    return f"{name} is not in the cache, which is offline. Read it once with the network on."
+    return f"{name} is not in the cache, which is offline. Read it once with the network and the cache on."
 
 
-def remembered(key: str, access: Access, fetch: Callable[[], str]) -> str:
+def remembered(key: str, name: str, access: Access, fetch: Callable[[], str]) -> str:
     """`fetch()`; or, offline, what it gave last time."""
     if access.cache is None:
         return fetch()
@@ -135,7 +139,7 @@ def remembered(key: str, access: Access, fetch: Callable[[], str]) -> str:
     if access.cache.offline:
         with suppress(OSError):
             return path.read_bytes().decode(errors="surrogateescape")
-        raise CheckpointNotFoundError(_not_cached("This URL"))
+        raise CheckpointNotFoundError(_not_cached(name))
     answer = fetch()
     access.cache.put(path, answer.encode(errors="surrogateescape"))
     return answer

@@ -4,12 +4,11 @@ import os
 import posixpath
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 from checkpoint_hub.model.errors import (
     CheckpointError,
-    CheckpointNotFoundError,
     MissingDependencyError,
     OptionError,
     StorageError,
@@ -22,6 +21,7 @@ from checkpoint_hub.storage.access import Access
 from checkpoint_hub.storage.blob import LOCAL, REMOTE, Blob, Fill, MemoryBlob
 from checkpoint_hub.storage.cache import cached, remembered
 from checkpoint_hub.storage.folder import Folder
+from checkpoint_hub.storage.replies import denial, not_a_file
 from checkpoint_hub.storage.urls import redacted
 
 _PACKAGES = {
@@ -33,6 +33,17 @@ _PACKAGES = {
     "abfs": "adlfs",
     "abfss": "adlfs",
 }
+#: The attributes in which each package holds connections. fsspec has no call that closes a file system.
+_CLIENTS = {"s3fs": ("_s3",), "gcsfs": ("_session",), "adlfs": ("service_client", "credential")}
+#: What tells apart two stores that have a bucket of the same name.
+_STORE_OPTIONS = ("endpoint_url", "account_name", "account_host", "connection_string")
+_STORE_VARIABLES = (
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "STORAGE_EMULATOR_HOST",
+    "AZURE_STORAGE_ACCOUNT_NAME",
+    "AZURE_STORAGE_CONNECTION_STRING",
+)
 #: The fields in which file systems report a version, best first.
 _VALIDATORS = (
     "generation",
@@ -47,6 +58,13 @@ _VALIDATORS = (
 )
 
 
+def _status(error: Exception) -> object:
+    """The HTTP status behind an error of adlfs or gcsfs. For 403, the latter raises a bare OSError."""
+    if type(error) is OSError and str(error).startswith("Forbidden"):
+        return 403
+    return getattr(error, "status_code", None) or getattr(error, "code", None)
+
+
 @contextmanager
 def store_errors(name: str) -> Iterator[None]:
     """File systems raise all kinds of errors, some with tokens in their text, so only the kind is passed on."""
@@ -57,6 +75,8 @@ def store_errors(name: str) -> Iterator[None]:
     except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
         raise from_os_error(name, error) from None
     except Exception as error:
+        if isinstance(status := _status(error), int) and status in (401, 403):
+            raise denial(status, name) from None
         raise StorageError(
             f"{name}: the store failed with {type(error).__name__}. Check storage_options and the network."
         ) from None
@@ -82,24 +102,44 @@ def filesystem(url: str, options: dict[str, Any]) -> tuple[Any, str]:
 class FsspecFolder(Folder):
     def __init__(self, url: str, access: Access) -> None:
         self.access, self._url = access, url
-        self._pid = os.getpid()
         self._turns = threading.Lock()
-        system, path = filesystem(url, self._options())
-        self._system = system
+        system, path = self._connect()
+        #: By process, since fsspec's event loop does not survive a fork.
+        self._systems = {os.getpid(): system}
+        access.on_close(self._close)
         self._root, self.file = posixpath.split(path.rstrip("/"))
         # The top of a store has nothing beside it.
         if not self._root:
             self._root, self.file = path, ""
         self.profile = REMOTE if system.async_impl else LOCAL._replace(read_ahead=REMOTE.read_ahead)
+        # The file system's own record includes what fsspec's configuration adds.
+        options = system.storage_options | (system.storage_options.get("client_kwargs") or {})
+        self._store = [*map(options.get, _STORE_OPTIONS), *map(os.environ.get, _STORE_VARIABLES)]
 
     def _options(self) -> dict[str, Any]:
         return {key: value for key, value in self.access.options.items() if key != "retries"}
 
+    def _connect(self) -> tuple[Any, str]:
+        """An instance of our own: one that fsspec shares could be neither closed nor taken in turns."""
+        return filesystem(self._url, self._options() | {"skip_instance_cache": True})
+
     @property
     def system(self) -> Any:
-        if self._pid != os.getpid():  # fsspec's event loop does not survive a fork.
-            self._pid, self._system = os.getpid(), filesystem(self._url, self._options())[0]
-        return self._system
+        if self.access.closed.is_set():
+            raise closed(printable(redacted(self._url)))
+        return self._systems.get(os.getpid()) or self._systems.setdefault(os.getpid(), self._connect()[0])
+
+    def _close(self) -> None:
+        from fsspec.asyn import sync
+
+        system = self._systems.pop(os.getpid(), None)
+        for attribute in _CLIENTS.get(type(system).__module__.partition(".")[0], ()):
+            client = getattr(system, attribute)
+            if client is None or client is system.storage_options.get(attribute):  # The caller's is theirs to close.
+                continue
+            # The garbage collector may call this on the event loop's own thread, which cannot wait for itself.
+            with suppress(NotImplementedError):
+                sync(system.loop, client.close)
 
     def turn(self) -> AbstractContextManager[Any]:
         """Blocking file systems may share one file position between threads."""
@@ -112,11 +152,7 @@ class FsspecFolder(Folder):
 
     def _key(self, full: str) -> str:
         """What the cache files a path under: the host, the rest of a chain and the endpoint all count."""
-        options = self.access.options
-        endpoint = options.get("endpoint_url") or options.get("client_kwargs", {}).get("endpoint_url")
-        return repr(
-            (self._url.split("/")[:3], self._url.partition("::")[2], endpoint, options.get("account_name"), full)
-        )
+        return repr((self._url.split("/")[:3], self._url.partition("::")[2], self._store, full))
 
     def blob(self, path: str) -> Blob:
         full, name = self._locate(path)
@@ -135,9 +171,10 @@ class FsspecFolder(Folder):
             )
 
         try:
-            return sorted(filter(None, remembered(self._key(full + "/"), self.access, listing).split("\0"))) or None
+            names = remembered(self._key(full + "/"), name, self.access, listing)
         except StorageError:
             return None
+        return sorted(filter(None, names.split("\0"))) or None
 
 
 class _FsspecBlob(Blob):
@@ -154,9 +191,7 @@ class _FsspecBlob(Blob):
             system.invalidate_cache(posixpath.dirname(self._path))
             info = system.info(self._path)
             if info["type"] == "directory":
-                raise CheckpointNotFoundError(
-                    f"{self.name} is a folder, where a file is needed. Pass the URL of a file."
-                )
+                raise not_a_file(self.name)
             return int(info["size"]), next((str(info[field]) for field in _VALIDATORS if info.get(field)), "")
 
     def revalidate(self) -> tuple[int, str]:
@@ -169,8 +204,6 @@ class _FsspecBlob(Blob):
 
     @contextmanager
     def stream(self, offset: int, size: int) -> Iterator[Fill]:
-        if self._folder.access.closed.is_set():
-            raise closed(self.name)
         with store_errors(self.name), self._folder.turn():
             data = self._folder.system.cat_file(self._path, start=offset, end=offset + size)
         self._folder.access.bytes_fetched += len(data)

@@ -3,10 +3,14 @@
 import html
 import os
 import re
+import ssl
 import threading
+from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 from http.client import HTTPException, HTTPResponse
+from string import punctuation
+from types import UnionType
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -25,7 +29,18 @@ from checkpoint_hub.storage.remote import RemoteBlob
 from checkpoint_hub.storage.replies import DEFAULT_TIMEOUT, Interrupted, Reply
 from checkpoint_hub.storage.urls import redacted
 
-_OPTIONS = {"headers", "auth", "proxy", "ssl", "timeout", "retries", "client_kwargs", "token", "endpoint"}
+#: Each option, what it must be, and that in words. None always means the default.
+_OPTIONS: dict[str, tuple[type | UnionType, str]] = {
+    "headers": (Mapping, "a dict"),
+    "token": (str | bool, "text"),
+    "auth": (tuple | list, "(user, password)"),
+    "proxy": (str, "a URL"),
+    "ssl": (ssl.SSLContext | bool, "an ssl.SSLContext, or False"),
+    "timeout": (int | float, "a number of seconds"),
+    "retries": (int, "a whole number"),
+    "endpoint": (str, "a URL"),
+    "trust_env": (bool, "True or False"),
+}
 _MOST_REDIRECTS = 10
 
 
@@ -39,6 +54,8 @@ def _failure(error: Exception, name: str) -> Exception:
         return Interrupted("the server or proxy cannot be reached", cost=2)
     if isinstance(error, exceptions.TimeoutError | TimeoutError):
         return Interrupted("the connection timed out", cost=2)
+    if isinstance(error, exceptions.ProxySchemeUnknown):
+        return OptionError(f"The proxy for {name} is not an HTTP one. Name one in https_proxy, or set no_proxy.")
     if isinstance(error, ValueError):
         return OptionError(
             f"{name}, a header for it, or a redirect from it is not valid. Check the URL and storage_options."
@@ -81,25 +98,44 @@ def _origin(url: SplitResult) -> tuple[str, str]:
     return url.scheme, url.netloc.rpartition("@")[2].lower()
 
 
-def _basic(url: SplitResult) -> str | None:
-    return f"{unquote(url.username)}:{unquote(url.password or '')}" if url.username else None
+def _basic(header: str, user: str, password: str) -> dict[str, str]:
+    """urllib3 would encode these as Latin-1, in which not every password can be written."""
+    return {header: f"Basic {b64encode(f'{user}:{password}'.encode()).decode()}"} if user or password else {}
+
+
+def _login(url: SplitResult) -> tuple[str, str]:
+    return unquote(url.username or ""), unquote(url.password or "")
+
+
+def _text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
+    # fsspec users pass some of these inside client_kwargs.
+    merged = {**(given.get("client_kwargs") or {}), **given, "client_kwargs": None}
+    options = {key: value for key, value in merged.items() if value is not None}
+    if unknown := sorted(options.keys() - _OPTIONS.keys()):
+        raise OptionError(f"HTTP has no storage option {some(unknown)}. It takes {some(sorted(_OPTIONS), 20)}.")
+    for key, value in options.items():
+        kind, words = _OPTIONS[key]
+        if not isinstance(value, kind) or (key == "auth" and len(options[key]) < 2):
+            raise OptionError(f"The storage option {key!r} cannot be this {type(value).__name__}. Pass {words}.")
+    return options
 
 
 class HttpClient:
     """The connections of one open checkpoint."""
 
     def __init__(self, access: Access, headers: Mapping[str, str] | None = None) -> None:
-        # fsspec users pass some of these inside client_kwargs.
-        options = {**access.options.get("client_kwargs", {}), **access.options}
-        if unknown := sorted(options.keys() - _OPTIONS - {"trust_env"}):
-            raise OptionError(f"HTTP has no storage option {some(unknown)}. It takes {some(sorted(_OPTIONS), 20)}.")
+        options = _checked(access.options)
         self.access, self._options = access, options
         self._headers = urllib3.HTTPHeaderDict(headers)
         if auth := options.get("auth"):
-            self._headers.update(urllib3.make_headers(basic_auth=f"{auth[0]}:{auth[1]}"))
+            self._headers.update(_basic("Authorization", auth[0], auth[1]))
         if isinstance(token := options.get("token"), str):
             self._headers["Authorization"] = f"Bearer {token}"
-        self._headers.update(options.get("headers") or {})
+        self._headers.update({str(name): _text(value) for name, value in options.get("headers", {}).items()})
         self._pid, self._lock = os.getpid(), threading.Lock()
         self._pools: dict[tuple[str, str], urllib3.PoolManager] = {}
         self._replies: WeakSet[_Reply] = WeakSet()
@@ -118,8 +154,6 @@ class HttpClient:
         if self._options.get("ssl") is False:
             settings["cert_reqs"] = "CERT_NONE"
         elif url.scheme == "https":
-            import ssl
-
             # One context for all connections: loading the certificates takes longer than a handshake.
             given = self._options.get("ssl")
             settings["ssl_context"] = given if isinstance(given, ssl.SSLContext) else ssl.create_default_context()
@@ -129,9 +163,8 @@ class HttpClient:
         if not proxy:
             return urllib3.PoolManager(**settings)
         proxy = proxy if "://" in proxy else f"http://{proxy}"
-        return urllib3.ProxyManager(
-            proxy, proxy_headers=urllib3.make_headers(proxy_basic_auth=_basic(urlsplit(proxy))), **settings
-        )
+        login = _basic("Proxy-Authorization", *_login(urlsplit(proxy)))
+        return urllib3.ProxyManager(proxy, proxy_headers=login, **settings)
 
     def get(self, url: str, home: str, byte_range: str | None, name: str) -> tuple[_Reply, str]:
         """The reply after redirects, and where it came from. Only the origin of `home` sees the caller's headers."""
@@ -141,7 +174,8 @@ class HttpClient:
                 if reply.status not in (301, 302, 303, 307, 308) or "location" not in reply.headers:
                     return reply, url
                 reply.close()
-                url = urljoin(url, reply.headers["location"])
+                # Headers are decoded as Latin-1, and urllib3 would escape those characters as UTF-8.
+                url = urljoin(url, quote(reply.headers["location"], safe=punctuation, encoding="latin-1"))
                 continue
             except (exceptions.HTTPError, OSError, ValueError) as error:
                 failure = _failure(error, name)
@@ -151,7 +185,7 @@ class HttpClient:
     def _request(self, url: SplitResult, home: SplitResult, byte_range: str | None, name: str) -> _Reply:
         headers = urllib3.HTTPHeaderDict({"User-Agent": "checkpoint-hub"})
         if _origin(url) == _origin(home):
-            headers.update(urllib3.make_headers(basic_auth=_basic(home)))
+            headers.update(_basic("Authorization", *_login(home)))
             headers.update(self._headers)
         headers["Accept-Encoding"] = "identity"
         if byte_range:
@@ -181,17 +215,22 @@ class HttpClient:
         return RemoteBlob(send, self.access, name)
 
     def text(self, url: str, name: str) -> str:
-        blob = self.blob(url, name)
-        blob.head()
-        self.access.limits.check("max_index_bytes", blob.size, name, "the size of its listing")
-        return blob.read(0, blob.size).decode(errors="replace")
+        """A listing, which the cache keeps for offline use."""
+
+        def fetch() -> str:
+            blob = self.blob(url, name)
+            blob.head()
+            self.access.limits.check("max_index_bytes", blob.size, name, "the size of its listing")
+            return blob.read(0, blob.size).decode(errors="replace")
+
+        return remembered(url, name, self.access, fetch)
 
     def _close(self) -> None:
         if self._pid == os.getpid():
             with self._lock:
                 for reply in self._replies:
                     reply.abort()
-        for manager in self._pools.values():
+        for manager in list(self._pools.values()):
             for key in manager.pools.keys():  # noqa: SIM118 (this container cannot be iterated)
                 manager.pools[key].close()
 
@@ -218,7 +257,7 @@ class HttpFolder(Folder):
     def entries(self, path: str) -> list[str] | None:
         url = self._url(f"{path}/" if path else "")
         try:
-            page = remembered(url, self._client.access, lambda: self._client.text(url, printable(redacted(url))))
+            page = self._client.text(url, printable(redacted(url)))
         except (CheckpointNotFoundError, AccessDeniedError):
             return None
         links = (unquote(html.unescape(link)).removeprefix("./") for link in re.findall(r'href="([^"?#:]+)"', page))

@@ -4,6 +4,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, Self
 
 _QUIET_SECONDS = 1.0
@@ -11,6 +13,16 @@ _QUIET_SECONDS = 1.0
 
 def _watched() -> bool:
     return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+
+def _bar_class() -> Any:
+    # In a notebook that has no widgets, importing tqdm.auto prints a warning.
+    tqdm = import_module("tqdm.auto" if find_spec("ipywidgets") else "tqdm").tqdm
+    # tqdm's monitor thread would outlive the bar.
+    bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
+    # Its usual lock is one of multiprocessing's, which fixes the start method and may start a process that stays.
+    bar.set_lock(threading.RLock())
+    return bar
 
 
 class Progress:
@@ -31,11 +43,7 @@ class Progress:
             if self._bar is not None:
                 self._bar.update(count)
             elif time.monotonic() >= self._due:
-                from tqdm.auto import tqdm
-
-                # tqdm's monitor thread would outlive the bar.
-                bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
-                self._bar = bar(
+                self._bar = _bar_class()(
                     desc=self._title, total=self._total(), initial=self._done, unit="B", unit_scale=True, leave=False
                 )
 

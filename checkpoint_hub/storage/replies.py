@@ -22,6 +22,18 @@ DEFAULT_RETRIES = 5
 DEFAULT_TIMEOUT = 20.0
 _LONGEST_WAIT = 300.0
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,20})-(\d{1,20})/(\d{1,20}|\*)")
+#: The Hub's RateLimit header: no requests remain, for `t` seconds.
+_SPENT_QUOTA = re.compile(r";\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d+)")
+_DENIALS: dict[int, tuple[type[StorageError], str, str]] = {
+    401: (AuthenticationError, "{} needs valid credentials", "Pass them in storage_options."),
+    403: (AccessDeniedError, "Access to {} is denied", "Check your rights, and whether the link has expired."),
+    **dict.fromkeys((404, 410), (CheckpointNotFoundError, "{} does not exist", "Check the URL.")),
+}
+#: By the Hub's X-Error-Code header.
+_HUB_ADVICE = {
+    "GatedRepo": "The repository is gated: accept its terms on its page, with the account whose token is in HF_TOKEN.",
+    "RevisionNotFound": "Check the branch, tag or commit after the @.",
+}
 
 
 class Interrupted(Exception):
@@ -55,7 +67,8 @@ class Retries:
 
     def after(self, failure: Interrupted) -> None:
         self._used += failure.cost
-        if self._used > self._access.options.get("retries", DEFAULT_RETRIES) or failure.wait > _LONGEST_WAIT:
+        most = self._access.options.get("retries")
+        if self._used > (DEFAULT_RETRIES if most is None else most) or failure.wait > _LONGEST_WAIT:
             raise StorageError(
                 f"Gave up on {self._name}: {failure}. Check the network and the server, and try again."
             ) from None
@@ -64,26 +77,33 @@ class Retries:
             raise closed(self._name) from None
 
 
-def _retry_after(text: str) -> float:
+def _wait(headers: Mapping[str, str]) -> float:
+    """The seconds for which the server asks to be left alone."""
+    if spent := _SPENT_QUOTA.search(headers.get("ratelimit", "")):
+        return float(spent[1])
+    text = headers.get("retry-after", "")
     try:
         return float(text) if text.isdigit() else parsedate_to_datetime(text).timestamp() - time.time()
-    except ValueError:
+    except (ValueError, OverflowError):
         return 0
 
 
+def denial(status: int, name: str, advice: str | None = None) -> StorageError:
+    """The error for a status that another try would not change."""
+    kind, cause, usual = _DENIALS.get(
+        status, (StorageError, "{} is refused by the server", "Check the URL and storage_options.")
+    )
+    return kind(f"{cause.format(name)} (HTTP {status}). {advice or usual}")
+
+
 def refusal(reply: Reply, name: str) -> Exception:
-    status = reply.status
-    if status == 401:
-        return AuthenticationError(f"{name} needs valid credentials (HTTP 401). Pass them in storage_options.")
-    if status == 403:
-        return AccessDeniedError(
-            f"Access to {name} is denied (HTTP 403). Check your rights, and whether the link has expired."
-        )
-    if status in (404, 410):
-        return CheckpointNotFoundError(f"{name} does not exist (HTTP {status}). Check the URL.")
-    if status in (408, 429) or status >= 500:
-        return Interrupted(f"the server answers HTTP {status}", wait=_retry_after(reply.headers.get("retry-after", "")))
-    return StorageError(f"{name}: the server answers HTTP {status}. Check the URL and storage_options.")
+    if reply.status in (408, 429) or reply.status >= 500:
+        return Interrupted(f"the server answers HTTP {reply.status}", wait=_wait(reply.headers))
+    return denial(reply.status, name, _HUB_ADVICE.get(reply.headers.get("x-error-code", "")))
+
+
+def not_a_file(name: str) -> CheckpointNotFoundError:
+    return CheckpointNotFoundError(f"{name} is a folder, where a file is needed. Pass the URL of a file.")
 
 
 def encoding_of(reply: Reply) -> str:

@@ -3,7 +3,10 @@
 import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from tempfile import TemporaryDirectory
 from typing import Any
+
+from fsspec import AbstractFileSystem
 
 from checkpoint_hub.model.text import printable
 from checkpoint_hub.storage.destination import Destination, hidden_name
@@ -12,16 +15,16 @@ from checkpoint_hub.storage.sink import Sink
 from checkpoint_hub.storage.urls import redacted
 
 #: Here an upload is invisible until it is committed. Elsewhere it goes to a hidden name, and is moved.
-_COMMITTING = ("s3", "s3a", "gs", "gcs", "memory")
-#: These steer our own range reads; a file system would refuse them.
-_READING_OPTIONS = ("retries", "timeout")
+_COMMITTING = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss")
 
 
 class StoreDestination(Destination):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self._url, self._scheme = url, url.partition(":")[0].lower()
         own = options[self._scheme] if isinstance(options.get(self._scheme), dict) else options
-        self._options = {key: value for key, value in own.items() if key not in _READING_OPTIONS}
+        # These steer our own range reads. Other packages have a timeout of their own, but s3fs would refuse one.
+        ours = ("retries", "timeout") if self._scheme in ("s3", "s3a") else ("retries",)
+        self._options = {key: value for key, value in own.items() if key not in ours}
 
     def shown(self, name: str) -> str:
         folder = redacted(self._url)
@@ -48,6 +51,8 @@ class StoreDestination(Destination):
         with self._at(draft) as (system, path):
             if commits:
                 file = system.open(path, "wb", autocommit=False)
+                # fsspec would keep the file for good, or commit it again with a transaction of the caller's.
+                system.transaction.files.remove(file)
             else:
                 with suppress(OSError):  # If the folder is still absent, the next line says so.
                     system.makedirs(posixpath.dirname(path), exist_ok=True)
@@ -80,7 +85,12 @@ class StoreDestination(Destination):
 
     def move(self, name: str, to: str) -> None:
         with self._at(name) as (system, path):
-            system.mv(path, posixpath.join(posixpath.dirname(path), to))
+            target = posixpath.join(posixpath.dirname(path), to)
+            if type(system).mv is AbstractFileSystem.mv:  # Which would take `*`, `?` and `[` for a pattern.
+                system.cp_file(path, target)
+                system.rm_file(path)
+            else:
+                system.mv(path, target)
 
     def copy(self, name: str, to: str) -> None:
         with self._at(name) as (system, path):
@@ -88,8 +98,6 @@ class StoreDestination(Destination):
                 system.cp_file(path, posixpath.join(posixpath.dirname(path), to))
                 return
             # Some stores serve one transfer at a time, so the file cannot be read while its copy is written.
-            from tempfile import TemporaryDirectory
-
             with TemporaryDirectory() as folder:
                 system.get_file(path, f"{folder}/copy")
                 system.put_file(f"{folder}/copy", posixpath.join(posixpath.dirname(path), to))
@@ -104,5 +112,4 @@ def _abandon(file: Any) -> None:
         file.discard()
     finally:
         # Otherwise the garbage collector would close it, and so upload the rest.
-        with suppress(AttributeError):
-            file.closed = True
+        file.closed = True

@@ -6,8 +6,8 @@ from urllib.parse import unquote, urlsplit
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)(?:://|::(?=[A-Za-z][\w+.-]+(?:://|::)))")
 _HUB_PAGE = re.compile(
-    r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/(?P<repo>(?:datasets/|spaces/)?[\w.-]+(?:/[\w.-]+)??)"
-    r"(?:/(?:blob|resolve|tree|raw)/(?P<revision>[^/?#]+)(?P<path>/[^?#]*)?)?/?(?:[?#].*)?"
+    r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/(?P<repo>(?:datasets/|spaces/|kernels/)?[\w.-]+(?:/[\w.-]+)??)"
+    r"(?:/(?:blob|blame|resolve|tree|raw)/(?P<revision>[^/?#]+)(?P<path>/[^?#]*)?)?/?(?:[?#].*)?"
 )
 
 

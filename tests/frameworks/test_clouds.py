@@ -1,6 +1,9 @@
 """Azure Blob Storage and Google Cloud Storage, against emulators on loopback."""
 
+import re
+
 import fsspec
+import numpy as np
 import pytest
 
 import checkpoint_hub as ch
@@ -50,7 +53,51 @@ def test_a_replaced_or_absent_object(cloud):
         ch.open(f"{bucket}/absent", storage_options=options)
 
 
-def test_writes(cloud):
+@pytest.mark.parametrize("name", ["saved.pt", "run[1]/saved[2].pt"])
+def test_writes(cloud, name):
     bucket, options, _ = cloud
-    ch.save(TENSORS, f"{bucket}/saved.pt", storage_options=options)
-    assert_equal(ch.load(f"{bucket}/saved.pt", storage_options=options), TENSORS)
+    ch.save(TENSORS, f"{bucket}/{name}", storage_options=options)
+    assert_equal(ch.load(f"{bucket}/{name}", storage_options=options), TENSORS)
+
+
+def test_a_failed_upload_to_azure_leaves_only_the_old_object():
+    with servers.azurite() as options:
+        system = fsspec.filesystem("az", **options)
+        system.mkdir("bucket")
+        for _ in range(2):  # The second time, the shards are copied from spare names.
+            ch.save(TENSORS, "az://bucket/shards/", max_shard_size=1, storage_options=options)
+        assert_equal(ch.load("az://bucket/shards", storage_options=options), TENSORS)
+        ch.save(TENSORS, "az://bucket/one/model.pt", storage_options=options)
+        # The first block is out by the time that the last value overflows.
+        large = np.zeros(40 << 20, np.float32)
+        large[-1] = 1e9
+        with pytest.raises(ch.UnsupportedTensorError):
+            ch.save({"large": large}, "az://bucket/one/model.pt", dtype="float16", storage_options=options)
+        assert_equal(ch.load("az://bucket/one/model.pt", storage_options=options), TENSORS)
+        assert system.ls("bucket/one", refresh=True) == ["bucket/one/model.pt"]
+
+
+def _pointed_at(server, scheme):
+    if scheme == "gs":
+        return {"token": "anon", "endpoint_url": server.url, "project": "dummy"}
+    return {"connection_string": f"AccountName=dummy;AccountKey=ZHVtbXk=;BlobEndpoint={server.url}/dummy;"}
+
+
+@pytest.mark.parametrize("scheme", ["az", "gs"])
+def test_a_denial_is_told_from_a_failure(server, scheme):
+    server.fault = lambda exchange: exchange.refuse(403)
+    server.answers_head = True
+    with pytest.raises(ch.AccessDeniedError, match="HTTP 403"):
+        ch.open(f"{scheme}://bucket/model", storage_options=_pointed_at(server, scheme))
+    # Unlike the emulator of Cloud Storage, this server keeps connections alive.
+    assert not servers.connections_to(server.url)
+
+
+def test_closing_hangs_up(cloud):
+    bucket, options, system = cloud
+    endpoint = re.search(r"http://[\d.:]+", str(options))[0]
+    system.pipe_file("bucket/closed", safetensors_bytes(TENSORS))
+    before = servers.connections_to(endpoint)
+    with ch.open(f"{bucket}/closed", storage_options=options) as checkpoint:
+        assert_equal(checkpoint.load(), TENSORS)
+    assert servers.connections_to(endpoint) <= before

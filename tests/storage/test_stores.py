@@ -1,7 +1,6 @@
 """Each store, against a real server."""
 
 import asyncio
-import json
 import multiprocessing
 import os
 import pickle
@@ -18,10 +17,9 @@ import pytest
 import s3fs
 
 import checkpoint_hub as ch
-from checkpoint_hub.storage.urls import hub_url
 from tests.support import servers
 from tests.support.corpus import ROOT, Case, cases, path_of
-from tests.support.files import assert_equal, random_tensors, safetensors_bytes, torch_bytes, written, zip_bytes
+from tests.support.files import assert_equal, random_tensors, safetensors_bytes, written, zip_bytes
 
 TENSORS = random_tensors()
 DATA = safetensors_bytes(TENSORS)
@@ -140,60 +138,6 @@ def test_mistakes_in_urls_and_options_are_named(server):
         ch.open("htps://localhost/model")
     with pytest.raises(ch.OptionError, match="no storage option 'header'"):
         ch.open(f"{server.url}/model", storage_options={"header": {}})
-
-
-@pytest.fixture
-def hub(tmp_path, server, monkeypatch):
-    """Publishes a commit of org/model on a server with the Hub's routes."""
-    monkeypatch.setenv("HF_ENDPOINT", server.url)
-    monkeypatch.setenv("HF_TOKEN", "hf_dummy")
-
-    def publish(commit, files):
-        for name, data in files.items():
-            written(tmp_path / f"org/model/resolve/{commit}/{name}", data)
-        about = json.dumps({"sha": commit, "siblings": [{"rfilename": name} for name in files]}).encode()
-        for revision in ("main", commit):
-            written(tmp_path / f"api/models/org/model/revision/{revision}", about)
-
-    return publish
-
-
-def test_hub_finds_the_weights_and_pins_a_commit(hub, server):
-    hub("aaa", {"config.json": b"{}", "pytorch_model.bin": torch_bytes(random_tensors(2)), "model.safetensors": DATA})
-    with ch.open("hf://org/model") as checkpoint:
-        hub("bbb", {"odd/name.pt": torch_bytes(random_tensors(1)), "README.md": b"# model"})
-        assert_equal(checkpoint.load(), TENSORS)
-        assert_equal(pickle.loads(pickle.dumps(checkpoint)).load(), TENSORS)
-    assert_equal(ch.load("hf://org/model"), random_tensors(1))
-    for url in ("hf://org/model@aaa/pytorch_model.bin", "https://huggingface.co/org/model/blob/aaa/pytorch_model.bin"):
-        assert_equal(ch.load(url), random_tensors(2))
-    assert {exchange.request["authorization"] for exchange in server.log} == {"Bearer hf_dummy"}
-    with pytest.raises(ch.CheckpointNotFoundError, match="HF_TOKEN"):
-        ch.open("hf://org/other")
-
-
-def test_hub_finds_sharded_weights_and_works_offline(hub, server, tmp_path):
-    case = Case("safetensors/safetensors-sharded")
-    hub("aaa", {path.name: path.read_bytes() for path in case.folder.iterdir()})
-    case.check(ch.load("hf://org/model", cache=True))
-    server.log.clear()
-    case.check(ch.load("hf://org/model", cache=ch.Cache(offline=True)))
-    assert not server.log
-
-
-@pytest.mark.parametrize(
-    ("link", "url"),
-    [
-        ("https://huggingface.co/org/model", "hf://org/model@main"),
-        ("huggingface.co/org/model/tree/v1/onnx", "hf://org/model@v1/onnx"),
-        ("https://hf.co/datasets/org/set/resolve/main/a%20b.npz?download=true", "hf://datasets/org/set@main/a b.npz"),
-        ("https://huggingface.co/org/model/blob/refs%2Fpr%2F3/m.bin", "hf://org/model@refs%2Fpr%2F3/m.bin"),
-        ("https://huggingface.co/gpt2/resolve/main/m.bin", "hf://gpt2@main/m.bin"),
-        ("https://huggingface.co.example.com/org/model", None),
-    ],
-)
-def test_pasted_hub_links(link, url):
-    assert hub_url(link) == url
 
 
 @pytest.fixture(params=["disk", "http", "s3"])

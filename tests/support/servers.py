@@ -1,7 +1,9 @@
 """Real servers on loopback, each for the length of a `with` block."""
 
+import os
 import shutil
 import socket
+import stat
 import subprocess
 import sys
 import tempfile
@@ -21,6 +23,17 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def connections_to(url):
+    """How many sockets this process has open to that server."""
+    address, count = ("127.0.0.1", urlsplit(url).port), 0
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):
+            if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                with socket.socket(fileno=os.dup(descriptor)) as copy:
+                    count += copy.getpeername() == address
+    return count
 
 
 @contextmanager
@@ -144,6 +157,9 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_HEAD(self):
+        self.do_GET() if self.server.answers_head else self.send_error(501)
+
     def do_GET(self):
         server, url = self.server, urlsplit(self.path)
         with server.lock:
@@ -165,14 +181,17 @@ class _Handler(BaseHTTPRequestHandler):
             if value is not None:
                 self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(exchange.body[: exchange.cut])
+        if self.command == "GET":
+            self.wfile.write(exchange.body[: exchange.cut])
         server.stopping.wait(exchange.stall)
 
 
 class FaultServer(ThreadingHTTPServer):
-    """Serves ranges of the files in `root` correctly, unless `fault(exchange)` changes a reply. It refuses HEAD."""
+    """Serves ranges of the files in `root` correctly, unless `fault(exchange)` changes a reply."""
 
     request_queue_size = 128
+    #: Signed links refuse HEAD, so by default this does too.
+    answers_head = False
 
     def __init__(self, root, fault=lambda exchange: None):
         super().__init__(("127.0.0.1", 0), _Handler)
