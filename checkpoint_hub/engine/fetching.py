@@ -40,7 +40,8 @@ class Fetcher:
         first, length, buffer, owner = segment
         assert isinstance(buffer, memoryview) and owner is not None
         for record, start, size in owner if isinstance(owner, list) else [(owner, first, length)]:
-            self._count(record, start, size, updater(record.algorithm)(buffer[start - first : start - first + size], 0))
+            piece = buffer[start - first : start - first + size]
+            self._count(record, start, size, updater(record.algorithm)(piece, record.seed_at(start)))
 
     def _read_large(self, segment: Segment, fill: Fill, scratch: threading.local) -> None:
         start, size, target, record = segment
@@ -52,7 +53,7 @@ class Fetcher:
             if len(getattr(scratch, "buffer", b"")) < needed:
                 scratch.buffer = allocate(needed)
             buffer = scratch.buffer
-        checksum = 0
+        checksum = 0 if record is None else record.seed_at(start)
         for at in range(0, size, PIECE):
             count = min(PIECE, size - at)
             piece = buffer[:count] if target is None else buffer[at : at + count]

@@ -16,8 +16,6 @@ from checkpoint_hub.storage.blob import KIB, PIECE, Blob
 _TINY, _HOLE = 16 * KIB, 256
 #: A run keeps its tensors aligned for any dtype if their distances are multiples of this.
 _WIDEST_NUMBER = 8
-#: A header at the start of a record is fetched with the tensor, sparing its checksum a second round of requests.
-_SHORT_PREFIX = 4 * KIB
 
 
 def _runs(blobs: Array, starts: Array, sizes: Array) -> tuple[Array, Array]:
@@ -51,12 +49,9 @@ def place(
     for (begin, end), buffer in zip(pairwise(bounds.tolist()), buffers, strict=True):
         run, head = in_order[begin:end], views[in_order[begin]]
         parts = [(records[at], starts[at], sizes[at]) for at in run if records[at] in checked] if checked else []
-        wanted = segments[head.record.blob]
-        wanted.append(
+        segments[head.record.blob].append(
             (starts[run[0]], len(buffer), buffer, (head.record if len(run) == 1 else parts) if parts else None)
         )
-        if 0 < head.offset <= _SHORT_PREFIX and head.record in checked:
-            wanted.append((head.record.offset, head.offset, None, head.record))
     run_of = np.empty_like(order)
     run_of[order] = np.cumsum(is_first) - 1
     shapes, dtypes = [view.shape for view in views], map(numpy_dtype, [view.dtype for view in views])

@@ -110,7 +110,7 @@ class Context:
     def zip(self) -> ZipArchive:
         from checkpoint_hub.storage.zip import ZipArchive
 
-        self._zip = self._zip or ZipArchive(self.blob, self.scope.access)
+        self._zip = self._zip or ZipArchive(self.blob, self.scope.access, self.tail)
         return self._zip
 
     def read(self, offset: int, size: int) -> bytes:

@@ -21,6 +21,7 @@ from checkpoint_hub.storage.parallel import run_all
 
 _DATA_SHARD = re.compile(r"(.*)\.data-\d{5,}-of-\d{5,}")
 _NUMBERED_SHARD = re.compile(r"(.*)-(\d{5}|\?{5})-of-(\d{5})(\.gguf)?")
+_INDEXED_SHARD = re.compile(r"-\d{5}-of-(\d{5})\.\w+$")
 _STATE_FILE = "checkpoint"
 _STATE_TEXT = re.compile(rb"^(\xef\xbb\xbf)?\s*model_checkpoint_path\s*:", re.MULTILINE)
 _SAVED_MODEL = "variables/variables.index"
@@ -78,7 +79,7 @@ class Finder:
         return None
 
     def _open(self, file: Context) -> Found:
-        if _STATE_TEXT.search(file.head[:4096]) and b"\0" not in file.head:
+        if b"\0" not in file.head and _STATE_TEXT.search(file.head[:4096]):
             return self._follow_state(file)
         backend = registry.recognise(file)
         if backend is None and (refusal := registry.refusal(file)):
@@ -222,7 +223,7 @@ class Finder:
 
 def _whole(found: Found) -> Found:
     """A shard that has lost its index must not pass for its folder's checkpoint."""
-    shard = re.search(r"-\d{5}-of-(\d{5})\.\w+$", found.file.path)
+    shard = _INDEXED_SHARD.search(found.file.path)
     if shard and int(shard[1]) > 1 and found.backend.name not in ("gguf", "tf-bundle"):
         advice = "Put the *.index.json file beside it, or open the shard by its own name."
         raise CheckpointNotFoundError(f"{found.file.name} is one of {int(shard[1])} shards, with no index. {advice}")

@@ -1,6 +1,5 @@
 """Which backend reads a file."""
 
-import re
 import warnings
 from collections.abc import Iterator
 from functools import cache
@@ -20,6 +19,7 @@ from checkpoint_hub.model.errors import (
 from checkpoint_hub.model.text import some
 
 _DEEPEST_FILE = 4
+_MARKUP = (b"<!--", b"<?xml", b"<!doctype", b"<html", b"<head", b"<body", b"<pre", b"<title", b"<meta", b"<script")
 
 
 def _built_in(name: str, module: str) -> Backend:
@@ -40,7 +40,7 @@ _WITH_MAGIC = (
     _built_in("gguf", "gguf"),
     _built_in("npz", "numpy.reader"),
     _built_in("npy", "numpy.reader"),
-    _built_in("keras", "keras"),
+    _built_in("keras", "keras.reader"),
     _built_in("shard-index", "shard_index"),
     _built_in("tf-v1", "tensorflow.v1"),
     _built_in("tf-bundle", "tensorflow.bundle"),
@@ -131,13 +131,7 @@ def refusal(file: Context) -> CheckpointError | None:
 
 
 def is_web_page(file: Context) -> bool:
-    return bool(
-        re.match(
-            rb"(\xef\xbb\xbf)?\s*(<!--|<\?xml|<!doctype|<html|<head|<body|<pre|<title|<meta|<script)",
-            file.head,
-            re.IGNORECASE,
-        )
-    )
+    return signatures.text_start(file)[:16].lower().startswith(_MARKUP)
 
 
 def unrecognised(file: Context) -> UnknownFormatError:

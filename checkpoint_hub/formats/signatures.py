@@ -2,6 +2,7 @@
 
 import re
 import struct
+from codecs import BOM_UTF8
 
 from checkpoint_hub.formats.backend import Context
 
@@ -19,6 +20,7 @@ _PICKLE = re.compile(
 _ONNX = re.compile(rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a\x42]")
 #: A msgpack map whose first key is text.
 _MSGPACK_MAP = re.compile(rb"([\x81-\x8f]|\xde..|\xdf....)([\xa1-\xbf]|\xd9.)[ -~\xc2-\xf4]", re.DOTALL)
+_BUNDLE_HEADER = re.compile(rb"\0\0[\x02-\x10]\x08.{1,5}\x1a\x02\x08\x01", re.DOTALL)
 #: Adept's block size, name length.
 ADEPT_BLOCK = struct.Struct("<QQ")
 
@@ -34,6 +36,11 @@ def zip_prefix(file: Context) -> str:
     return "" if "data.pkl" in file.zip.members else first.partition("/")[0] + "/"
 
 
+def text_start(file: Context) -> bytes:
+    """The head, without the byte order mark and white space that may come before text."""
+    return file.head.removeprefix(BOM_UTF8).lstrip()
+
+
 def pytorch1(file: Context) -> bool:
     return file.head.startswith(b"PYTORCH1")
 
@@ -43,7 +50,7 @@ def megengine_graph(file: Context) -> bool:
 
 
 def safetensors(file: Context) -> bool:
-    return file.head[4:8] == bytes(4) and bool(re.match(rb'\s*\{\s*["}]', file.head[8:256]))
+    return file.head[4:8] == bytes(4) and b"".join(file.head[8:256].split()).startswith((b'{"', b"{}"))
 
 
 def torchscript(file: Context) -> bool:
@@ -99,7 +106,7 @@ def keras(file: Context) -> bool:
 
 
 def shard_index(file: Context) -> bool:
-    return bool(re.match(rb"(\xef\xbb\xbf)?\s*\{", file.head)) and b'"weight_map"' in file.head
+    return text_start(file).startswith(b"{") and b'"weight_map"' in file.head
 
 
 def _table(file: Context) -> bool:
@@ -119,7 +126,7 @@ def tf_v1(file: Context) -> bool:
 
 def tf_bundle(file: Context) -> bool:
     # The header's first bytes still tell an index whose end is cut off.
-    return _table(file) or bool(re.match(rb"\0\0[\x02-\x10]\x08.{1,5}\x1a\x02\x08\x01", file.head, re.DOTALL))
+    return _table(file) or bool(_BUNDLE_HEADER.match(file.head))
 
 
 def pickle(file: Context) -> bool:

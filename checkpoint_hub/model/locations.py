@@ -31,6 +31,12 @@ class Record(Struct, eq=False):
     algorithm: Algorithm = "crc32"
     #: While set, `blob` and `offset` are provisional: the engine calls it on a batch of records to have them filled in.
     locate: Callable[[list[Record]], None] | None = None
+    #: Where the checksum also covers a header that listing has read, its value after that header.
+    seed: int = 0
+
+    def seed_at(self, offset: int) -> int:
+        """What to start from for a piece at `offset` in the blob."""
+        return self.seed if offset == self.offset else 0
 
 
 class Location(Struct, eq=False):
@@ -146,6 +152,8 @@ def has_checksum(location: Location) -> bool:
 def assemble(dtype: str, shape: Shape, boxes: Sequence[tuple[Shape, Location]]) -> Location:
     """Join boxes, refusing gaps and overlaps: either would hand out memory that nothing was read into."""
     boxes = [(origin, part) for origin, part in boxes if 0 not in part.shape]
+    if [(origin, part.dtype, part.shape) for origin, part in boxes] == [((0,) * len(shape), dtype, shape)]:
+        return boxes[0][1]
     # Boxes tile a whole exactly when their signed corners cancel down to the corners of the whole.
     cut_axes = sorted(
         {axis for _, part in boxes for axis, size in enumerate(part.shape) if (size,) != shape[axis : axis + 1]}
@@ -167,4 +175,4 @@ def assemble(dtype: str, shape: Shape, boxes: Sequence[tuple[Shape, Location]]) 
             corners[corner] = corners.get(corner, 0) + weight
     if any(corners.values()):
         raise ValueError("its slices overlap or leave a gap")
-    return boxes[0][1] if len(boxes) == 1 else Assembled(dtype, shape, boxes)
+    return Assembled(dtype, shape, boxes)

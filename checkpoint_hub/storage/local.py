@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import IO, Any
 
-from checkpoint_hub.model.errors import CheckpointNotFoundError, OptionError, changed, closed, from_os_error, os_errors
+from checkpoint_hub.model.errors import CheckpointNotFoundError, OptionError, changed, closed, from_os_error
 from checkpoint_hub.model.text import printable
 from checkpoint_hub.storage.access import Access
 from checkpoint_hub.storage.blob import LOCAL, Blob, Fill, filler
@@ -21,11 +21,11 @@ _POSITIONED_READS = hasattr(os, "preadv")
 _MOST_HELD_DESCRIPTORS = 128
 
 
-def _descriptor_filler(file: io.FileIO, offset: int, name: str) -> Fill:
+def _descriptor_filler(descriptor: int, offset: int, name: str) -> Fill:
     if not _POSITIONED_READS:
+        file = io.FileIO(descriptor, closefd=False)
         file.seek(offset)
         return filler(file.readinto, name)
-    descriptor = file.fileno()
 
     def read_some(*buffers: memoryview) -> int:
         nonlocal offset
@@ -43,6 +43,11 @@ def _descriptor_filler(file: io.FileIO, offset: int, name: str) -> Fill:
     return fill
 
 
+def _state_of(descriptor: int) -> tuple[int, int, int]:
+    status = os.fstat(descriptor)
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
 class LocalBlob(Blob):
     """A path, or an open file that this blob then owns."""
 
@@ -54,21 +59,26 @@ class LocalBlob(Blob):
         self._lock = threading.Lock()
 
     @contextmanager
-    def _file(self) -> Iterator[io.FileIO]:
-        """A descriptor of this read's own, which a `close()` in another thread cannot hand to another file."""
-        with os_errors(self.name):
+    def _descriptor(self) -> Iterator[int]:
+        """One of this read's own, which a `close()` in another thread cannot hand to another file."""
+        try:
             with self._lock:
                 if self._access.closed.is_set():
                     raise closed(self.name)
-                file = io.FileIO(os.dup(self._held.fileno())) if self._held else self._open()
-            with file:
-                self._check_unchanged(file)
+                descriptor = os.dup(self._held.fileno()) if self._held else self._open()
+            try:
+                self._state = self._state or _state_of(descriptor)
                 try:
-                    yield file
+                    yield descriptor
                 finally:
-                    self._check_unchanged(file)
+                    if _state_of(descriptor) != self._state:
+                        raise changed(self.name)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise from_os_error(self.name, error) from None
 
-    def _open(self) -> io.FileIO:
+    def _open(self) -> int:
         assert isinstance(self._source, str)
         mode = os.stat(self._source).st_mode
         if not stat.S_ISREG(mode):
@@ -77,20 +87,15 @@ class LocalBlob(Blob):
         file = io.FileIO(self._source)
         if _POSITIONED_READS and self._access.held_descriptors < _MOST_HELD_DESCRIPTORS:
             self._access.held_descriptors += 1
-            self._held = io.FileIO(os.dup(file.fileno()))
-        return file
-
-    def _check_unchanged(self, file: io.FileIO) -> None:
-        status = os.fstat(file.fileno())
-        state = status.st_size, status.st_mtime_ns, status.st_ino
-        self._state = self._state or state
-        if state != self._state:
-            raise changed(self.name)
+            self._held = file
+            return os.dup(file.fileno())
+        with file:
+            return os.dup(file.fileno())
 
     @property
     def size(self) -> int:
         while self._state is None:
-            with self._file():
+            with self._descriptor():
                 pass
         return self._state[0]
 
@@ -100,21 +105,30 @@ class LocalBlob(Blob):
 
     @contextmanager
     def stream(self, offset: int, size: int) -> Iterator[Fill]:
-        with self._file() as file:
-            yield _descriptor_filler(file, offset, self.name)
+        with self._descriptor() as descriptor:
+            yield _descriptor_filler(descriptor, offset, self.name)
+
+    def read(self, offset: int, size: int) -> bytes:
+        self.check_range(offset, size)
+        return self.read_runs([(offset, size)])[0]
 
     def read_runs(self, runs: Sequence[tuple[int, int]]) -> list[bytes]:
         # One descriptor for them all: getting it costs more than a small read.
-        with self._file() as file:
-            buffers = [bytearray(size) for _, size in runs]
-            for (offset, _), buffer in zip(runs, buffers, strict=True):
-                _descriptor_filler(file, offset, self.name)((memoryview(buffer),))
-        return list(map(bytes, buffers))
+        with self._descriptor() as descriptor:
+            return [self._read_at(descriptor, offset, size) for offset, size in runs]
+
+    def _read_at(self, descriptor: int, offset: int, size: int) -> bytes:
+        data = os.pread(descriptor, size, offset) if _POSITIONED_READS else b""
+        if len(data) < size:
+            rest = bytearray(size - len(data))
+            _descriptor_filler(descriptor, offset + len(data), self.name)((memoryview(rest),))
+            data += rest
+        return data
 
     def mapping(self) -> memoryview | None:
-        with self._file() as file:
+        with self._descriptor() as descriptor:
             if self._mapping is None and self.size:
-                self._mapping = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+                self._mapping = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
         return self._mapping
 
     def close(self) -> None:

@@ -31,6 +31,7 @@ _EXTRA_FIELD = struct.Struct("<HH")
 OVERFLOW = 0xFFFFFFFF
 STORED, _DEFLATED = 0, 8
 _ENCRYPTED = 1
+_USUAL_EXTRA = 64
 
 
 class Member(Struct, gc=False):
@@ -45,11 +46,13 @@ class Member(Struct, gc=False):
 
 
 class ZipArchive:
-    def __init__(self, blob: Blob, access: Access) -> None:
+    """`tail` is the last `HEAD` bytes, if the caller has them."""
+
+    def __init__(self, blob: Blob, access: Access, tail: bytes = b"") -> None:
         self.blob, self._access = blob, access
         #: In the directory's order.
         self.members: dict[str, Member] = {}
-        self._tail = blob.read(max(blob.size - HEAD, 0), min(blob.size, HEAD))
+        self._tail = tail or blob.read(max(blob.size - HEAD, 0), min(blob.size, HEAD))
         self._unlocated: dict[Record, Member] = {}
         self._lock = threading.Lock()
         with parsing(blob.name, "its zip directory"):
@@ -108,15 +111,22 @@ class ZipArchive:
     def locate(self, records: list[Record]) -> None:
         with self._lock:
             records = [record for record in records if record.locate]
-            members = [self._unlocated[record] for record in records]
-            headers = self.blob.read_ranges(
-                [(member.header, LOCAL_HEADER.size + member.name_length) for member in members]
-            )
-            for record, member, header in zip(records, members, headers, strict=True):
-                record.blob, record.offset = self._contents(
-                    member, self.blob, member.header + self._data_start(member, header)
-                )
-                record.locate = None
+            found = self.peek([self._unlocated[record] for record in records], 0)
+            for record, (located, _) in zip(records, found, strict=True):
+                record.blob, record.offset, record.locate = located.blob, located.offset, None
+
+    def peek(self, members: Sequence[Member], count: int) -> list[tuple[Record, bytes]]:
+        """Each member's contents, located, and those of its first `count` bytes that came with its local header."""
+        reach, found = LOCAL_HEADER.size + _USUAL_EXTRA + count, []
+        ranges = [
+            (member.header, min(reach + member.name_length, self.blob.size - member.header)) for member in members
+        ]
+        for member, data in zip(members, self.blob.read_ranges(ranges), strict=True):
+            start = self._data_start(member, data)
+            blob, offset = self._contents(member, self.blob, member.header + start)
+            known = data[start : start + min(count, member.size)] if blob is self.blob else b""
+            found.append((Record(blob, offset, member.size, member.crc), known))
+        return found
 
     def _data_start(self, member: Member, header: bytes) -> int:
         if len(header) >= LOCAL_HEADER.size:

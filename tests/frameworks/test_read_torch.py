@@ -7,6 +7,7 @@ import zipfile
 import pytest
 import safetensors.torch
 import torch
+import torch.utils.serialization
 from torch import nn
 
 import checkpoint_hub as ch
@@ -136,6 +137,22 @@ def test_distributed_checkpoint(tmp_path):
     with ch.open(tmp_path) as checkpoint:
         assert_same({name: checkpoint[name] for name in state}, state)
         assert checkpoint.metadata == {"step": 7}
+
+
+@pytest.mark.parametrize("crc", [True, False])
+def test_distributed_chunks_of_one_shape(tmp_path, crc):
+    import torch.distributed.checkpoint as dcp
+
+    state = {f"w{at}": torch.randn(40, 40).t() if at % 3 == 2 else torch.randn(40, 40) for at in range(7)}
+    with torch.utils.serialization.config.patch({"save.compute_crc32": crc}):
+        dcp.save(state, checkpoint_id=tmp_path)
+    assert_same(ch.load(tmp_path), state)
+    [shard] = tmp_path.glob("*.distcp")
+    data = bytearray(shard.read_bytes())
+    data[data.index(state["w4"].numpy().tobytes()) + 100] ^= 1
+    shard.write_bytes(data)
+    report = ch.open(tmp_path).verify()
+    assert (list(report.damaged), report.without_checksum) == ((["w4"], []) if crc else ([], list(state)))
 
 
 def test_safetensors():

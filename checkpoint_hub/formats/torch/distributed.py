@@ -1,6 +1,8 @@
 """`torch.distributed.checkpoint` folders: `.metadata` lists chunks, each a small torch file inside a larger one."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from operator import index
+from typing import Any
 
 from checkpoint_hub.formats._common.cursor import Cursor
 from checkpoint_hub.formats._common.numpy_layout import NoArray
@@ -8,48 +10,38 @@ from checkpoint_hub.formats._common.pickled.machine import Unpickler
 from checkpoint_hub.formats._common.pickled.tensors import dtype_named
 from checkpoint_hub.formats._common.pickled.values import as_dict, as_shape, attributes
 from checkpoint_hub.formats.backend import Context
+from checkpoint_hub.formats.torch.chunks import Chunk, locate
 from checkpoint_hub.model.catalog import Catalog
-from checkpoint_hub.model.errors import parsing
 from checkpoint_hub.model.locations import Deferred, Location, Shape, assemble
-from checkpoint_hub.storage.blob import SliceBlob
+from checkpoint_hub.storage.blob import Blob, SliceBlob
 from checkpoint_hub.storage.parallel import run_all
-
-
-class _Chunk(NamedTuple):
-    name: str
-    file: Context
-    expected: Location
 
 
 def describe_distributed(file: Context) -> Catalog:
     metadata, catalog = attributes(Unpickler(Cursor(file)).load()), Catalog()
     places: dict[tuple[str, Shape | None], dict[str, Any]] = {}
-    for index, storage in as_dict(metadata["storage_data"]).items():
-        key = attributes(index)
-        places[str.__str__(key["fqn"]), None if key.get("offset") is None else as_shape(key["offset"])] = attributes(
-            storage
-        )
+    for address, storage in as_dict(metadata["storage_data"]).items():
+        key = attributes(address)
+        origin = None if key.get("offset") is None else as_shape(key["offset"])
+        places[str.__str__(key["fqn"]), origin] = attributes(storage)
     shards = {
         path: file.sibling(path).blob for path in {str.__str__(place["relative_path"]) for place in places.values()}
     }
 
-    def stored(name: str, origin: Shape | None) -> Context:
+    def stored(name: str, origin: Shape | None) -> tuple[Blob, int, int]:
         place = places[name, origin]
         if place.get("transform_descriptors"):
             raise NoArray("it was saved through an extension, such as compression")
-        shard = shards[place["relative_path"]]
-        return file.within(SliceBlob(shard, place["offset"] + 0, place["length"] + 0, shard.name))
+        return shards[place["relative_path"]], index(place["offset"]), index(place["length"])
 
-    def locate(chunks: list[_Chunk]) -> list[Location]:
-        with parsing(file.name, "a chunk"):
-            return run_all(lambda chunk: _chunk_location(file, chunk), chunks, file.blob.waiting_threads)
-
+    find = partial(locate, file)
     values: dict[str, Context] = {}
     for name, entry in as_dict(metadata["state_dict_metadata"]).items():
         tensor = attributes(entry)
         try:
             if "chunks" not in tensor:
-                values[name] = stored(name, None)
+                shard, offset, size = stored(name, None)
+                values[name] = file.within(SliceBlob(shard, offset, size, shard.name))
                 continue
             properties = tensor["properties"]
             dtype = dtype_named(
@@ -60,10 +52,7 @@ def describe_distributed(file: Context) -> Catalog:
                 origin, shape = as_shape(chunk["offsets"]), as_shape(chunk["sizes"])
                 if 0 not in shape:
                     boxes.append(
-                        (
-                            origin,
-                            Deferred(dtype, shape, locate, _Chunk(name, stored(name, origin), Location(dtype, shape))),
-                        )
+                        (origin, Deferred(dtype, shape, find, Chunk(name, dtype, shape, *stored(name, origin))))
                     )
             catalog.add(name, assemble(dtype, as_shape(tensor["size"]), boxes))
         except NoArray as reason:
@@ -73,14 +62,6 @@ def describe_distributed(file: Context) -> Catalog:
     ):
         _adopt(catalog, name, inner)
     return catalog
-
-
-def _chunk_location(file: Context, chunk: _Chunk) -> Location:
-    tensors = file.describe(chunk.file).tensors
-    found = tensors.get("tensor") or tensors.get(chunk.name)
-    if found is None or (found.dtype, found.shape) != (chunk.expected.dtype, chunk.expected.shape):
-        raise chunk.file.corrupt(f"a chunk of tensor {chunk.name!r} is not what the .metadata file says")
-    return found
 
 
 def _adopt(catalog: Catalog, name: str, inner: Catalog) -> None:

@@ -108,7 +108,7 @@ class Unpickler:
                 cursor.at = at
                 cursor.ensure(_LOOKAHEAD)
                 data, at = cursor.data, cursor.at
-                safe = len(data) - _LOOKAHEAD
+                safe = len(data) - (_LOOKAHEAD if cursor.base + len(data) < cursor.size else 1)
                 if at >= len(data):
                     raise cursor.file.corrupt("its pickle has no end, so it may be cut short")
             op = data[at]

@@ -1,0 +1,1 @@
+"""Keras's files, and any other HDF5."""

@@ -1,0 +1,135 @@
+"""h5py finds where each dataset lies, and the engine reads it. Its low-level interface lists three times as fast."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from checkpoint_hub.formats._common.decoding import strings
+from checkpoint_hub.formats._common.numpy_layout import NoArray, numpy_tensor
+from checkpoint_hub.formats.backend import Context
+from checkpoint_hub.model.catalog import Catalog
+from checkpoint_hub.model.dtypes import ITEMSIZE, Array, numpy_dtype
+from checkpoint_hub.model.errors import require
+from checkpoint_hub.model.locations import Decoded, Location, raw_bytes
+from checkpoint_hub.storage.blob import Blob, BlobFile
+
+
+class _Pages(BlobFile):
+    """HDF5 makes many small reads, and comes back to the same places."""
+
+    def __init__(self, blob: Blob) -> None:
+        super().__init__(blob)
+        self._size, self._pages = blob.profile.read_ahead, dict[int, bytes]()
+
+    def fetch(self, offset: int, size: int) -> bytes:
+        if size > self._size:
+            return super().fetch(offset, size)
+        numbers = range(offset // self._size, (offset + size - 1) // self._size + 1)
+        for start in (number * self._size for number in numbers):
+            if start not in self._pages:
+                self._pages[start] = super().fetch(start, min(self._size, self.blob.size - start))
+        return b"".join(self._pages[number * self._size] for number in numbers)[offset % self._size :][:size]
+
+
+def _plain(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+class Hdf5:
+    def __init__(self, file: Context) -> None:
+        self._file, self._h5py = file, require("h5py", "keras", f"Reading {file.name}")
+        self._types: dict[bytes, tuple[Any, str, bool]] = {}
+        #: By the path of a `vars` group, the name that Keras 3 has given it.
+        self.layer_names: dict[str, str] = {}
+
+    def _open(self) -> Any:
+        return self._h5py.File(_Pages(self._file.blob), "r")
+
+    def list_into(self, catalog: Catalog) -> None:
+        with self._open() as root:
+            catalog.metadata |= {key: _plain(value) for key, value in root.attrs.items()}
+            seen: dict[int, Location | NoArray] = {self._h5py.h5o.get_info(root.id).addr: _again("/")}
+            for path, found in self._walk(root.id, "", seen):
+                if isinstance(found, NoArray):
+                    catalog.skip(path, str(found))
+                else:
+                    catalog.add(path, found)
+
+    def _walk(
+        self, group: Any, prefix: str, seen: dict[int, Location | NoArray]
+    ) -> Iterator[tuple[str, Location | NoArray]]:
+        """`seen` is by address: an object can have several names, and a group can hold itself."""
+        h5py, file = self._h5py, self._file
+        file.limits.check("max_depth", prefix.count("/"), file.name, "the depth of its groups")
+        links: list[tuple[bytes, int, int]] = []
+        group.links.iterate(lambda name, link: links.append((name, link.type, link.u)), info=True)
+        for name, kind, address in links:
+            path = prefix + name.decode(errors="surrogateescape")
+            if kind != h5py.h5l.TYPE_HARD:
+                yield path, NoArray("it is a link to another name or file, which is not followed")
+            elif address in seen:
+                yield path, seen[address]
+            elif type(item := h5py.h5o.open(group, name)) is h5py.h5g.GroupID:
+                seen[address] = _again(path)
+                if name == b"vars" and h5py.h5a.exists(item, b"name"):
+                    self.layer_names[path] = str(_plain(h5py.Group(item).attrs["name"]))
+                yield from self._walk(item, f"{path}/", seen)
+            elif type(item) is h5py.h5d.DatasetID:
+                try:
+                    seen[address] = self._location(path, item)
+                except NoArray as reason:
+                    seen[address] = NoArray(str(reason))
+                yield path, seen[address]
+
+    def _type_of(self, dataset: Any) -> tuple[Any, str, bool]:
+        """Its numpy dtype, that one's name, and whether the stored bits are laid out as numpy's are."""
+        stored = dataset.get_type()
+        if (key := stored.encode()) not in self._types:
+            try:
+                dtype = stored.dtype
+            except (TypeError, ValueError):
+                raise NoArray("numpy has no dtype like its HDF5 type") from None
+            as_numpy = not dtype.hasobject and stored == self._h5py.h5t.py_create(dtype, logical=True)
+            self._types[key] = dtype, dtype.name, as_numpy
+        return self._types[key]
+
+    def _location(self, path: str, dataset: Any) -> Location:
+        file, shape, offset = self._file, dataset.shape, dataset.get_offset()
+        if shape is None or (offset is None and self._is_elsewhere(dataset)):
+            raise NoArray("it has no values in this file")
+        stored, dtype, as_numpy = self._type_of(dataset)
+        if stored.kind == "V":  # Keras says what an opaque type really is.
+            dtype = str(_plain(self._h5py.Dataset(dataset).attrs.get("dtype")))
+        if stored.kind == "S" or (stored.kind == "O" and (stored.metadata or {}).get("vlen") in (str, bytes)):
+            dtype = "bytes"
+        elif dtype == "bytes" or ITEMSIZE.get(dtype) != stored.itemsize:
+            raise NoArray(f"its HDF5 type {stored} is not supported")
+        # A dataset that was never written has no storage, and behind a user block its offset is not even None.
+        if offset is not None and as_numpy and (size := dataset.get_storage_size()):
+            code = stored.str[0] + dtype if stored.kind == "V" else stored.str
+            return numpy_tensor(code, shape, None, file.record(offset, size))
+        # The one byte of input ties it to its file, for the limits and for checks of change.
+        return Decoded(dtype, shape, (raw_bytes(file.record(0, 1)),), partial(self._through_h5py, path, dtype))
+
+    def _is_elsewhere(self, dataset: Any) -> bool:
+        made = dataset.get_create_plist()
+        return bool(made.get_external_count() or made.get_layout() == self._h5py.h5d.VIRTUAL)
+
+    def _through_h5py(self, path: str, dtype: str, _: Array) -> Array:
+        """For datasets that are chunked, compressed, or of a type that has to be converted."""
+        import numpy as np
+
+        with self._open() as root:
+            values = root[path.encode(errors="surrogateescape")][...]
+        if dtype == "bytes":
+            return strings(map(bytes, values.reshape(-1).tolist()))
+        return np.ascontiguousarray(
+            values.view(numpy_dtype(dtype)) if values.dtype.kind == "V" else values, numpy_dtype(dtype)
+        )
+
+
+def _again(path: str) -> NoArray:
+    return NoArray(f"it is another name for the group {path!r}")
