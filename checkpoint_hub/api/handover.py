@@ -1,5 +1,6 @@
 """Handing numpy arrays to the framework that the caller asks for, without a copy where it allows that."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
@@ -27,7 +28,21 @@ def torch_tensor(torch: Any, array: Array) -> Any:
     return torch.from_numpy(array)
 
 
-class _Torch:
+class _Framework(ABC):
+    on_host: bool
+
+    @abstractmethod
+    def has(self, dtype: str) -> bool: ...
+
+    @abstractmethod
+    def take(self, array: Array) -> Any: ...
+
+    def send(self, source: TensorSource, names: Sequence[str]) -> dict[str, Any]:
+        """To a device, while the host holds only a few tensors at a time."""
+        return {name: self.take(array) for name, array in source.stream(names)}
+
+
+class _Torch(_Framework):
     def __init__(self, torch: Any, device: Any) -> None:
         self._torch, self._device = torch, torch.empty(0, device="cpu" if device is None else device).device
         self.on_host = self._device.type == "cpu"
@@ -37,10 +52,18 @@ class _Torch:
         return hasattr(self._torch, dtype) and not dtype.endswith(("int2", "int4"))
 
     def take(self, array: Array) -> Any:
-        return torch_tensor(self._torch, array).to(self._device)
+        return torch_tensor(self._torch, array)
+
+    def send(self, source: TensorSource, names: Sequence[str]) -> dict[str, Any]:
+        # In pieces, whose host memory is used again: fresh pages cost more than the transfer.
+        torch, infos = self._torch, map(source.info, names)
+        tensors = {at.name: torch.empty(at.shape, dtype=getattr(torch, at.dtype), device=self._device) for at in infos}
+        for name, values, start in source.chunks(names):
+            tensors[name].view(-1)[start : start + values.size].copy_(self.take(values))
+        return tensors
 
 
-class _Jax:
+class _Jax(_Framework):
     def __init__(self, jax: Any, device: Any) -> None:
         if isinstance(device, str):
             platform, _, number = device.partition(":")
@@ -60,7 +83,7 @@ class _Jax:
         return tensor if self.on_host else tensor.block_until_ready()
 
 
-class _TensorFlow:
+class _TensorFlow(_Framework):
     def __init__(self, tf: Any, device: Any) -> None:
         kind, _, number = str(device or "cpu").upper().replace("CUDA", "GPU").partition(":")
         self._tf, self.on_host = tf, kind.strip("/") == "CPU"
@@ -88,7 +111,7 @@ class _TensorFlow:
             return tf.bitcast(lent, dtype) if _is_narrow(array) else lent
 
 
-_FRAMEWORKS: dict[str, Callable[[Any, Any], _Torch | _Jax | _TensorFlow]] = {
+_FRAMEWORKS: dict[str, Callable[[Any, Any], _Framework]] = {
     "torch": _Torch,
     "jax": _Jax,
     "tensorflow": _TensorFlow,
@@ -119,7 +142,7 @@ def tensors_for(framework: str, device: Any, source: TensorSource, names: Sequen
                 "Leave such tensors out with select(exclude=...), or load them as numpy arrays."
             )
     if not taker.on_host:
-        return {name: taker.take(array) for name, array in source.stream(names)}
+        return taker.send(source, names)
     arrays = source.read_many(names)
     # Where the framework copies, each array is freed as soon as it has been.
     return {name: taker.take(arrays.pop(name)) for name in names}
