@@ -2,54 +2,98 @@
 
 import mmap
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate, product
+from math import prod
 from typing import Any
 
 import numpy as np
 
+from checkpoint_hub.engine.source import batched
 from checkpoint_hub.model.dtypes import Array
 
 _HUGE_PAGE = 2 << 20
+#: Below this, asking the kernel costs more than it saves.
+_LEAST_MAPPED = 256 << 10
+#: Linux's MADV_POPULATE_WRITE, which Python does not name.
+_POPULATE = 23
 _ALIGNMENT = 64
 _TILE = 256
 
 
-def allocate(size: int) -> memoryview:
-    """Writable bytes, aligned for any dtype, which are freed with the last array that views them."""
-    if size < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
-        block = np.empty(size + _ALIGNMENT, np.uint8)
-        start = -block.ctypes.data % _ALIGNMENT
-        return block.data[start : start + size]
+def _aligned(size: int) -> int:
+    return (size + _ALIGNMENT - 1) & -_ALIGNMENT
+
+
+def _is_mapped(size: int) -> bool:
+    return size >= _LEAST_MAPPED and hasattr(mmap, "MADV_HUGEPAGE")
+
+
+def _address(buffer: Any) -> int:
+    return int(np.frombuffer(buffer, np.uint8).__array_interface__["data"][0])
+
+
+def _map(size: int) -> tuple[mmap.mmap, int]:
+    """A mapping, and where in it `size` bytes start."""
     try:
         pages = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     except (OSError, OverflowError):
         raise MemoryError from None
-    start = -np.frombuffer(pages, np.uint8).ctypes.data % _HUGE_PAGE
-    # Whole huge pages only: one over the tail would be resident but unused. Some kernels have none.
-    with suppress(OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE, start, size - size % _HUGE_PAGE)
-    return memoryview(pages)[start : start + size]
+    start, tail = -_address(pages) % _HUGE_PAGE, size % _HUGE_PAGE
+    # A huge page over the tail would be resident but unused, so that is faulted in at once. Some kernels do neither.
+    for advice, offset, length in ((mmap.MADV_HUGEPAGE, 0, size - tail), (_POPULATE, size - tail, tail)):
+        with suppress(OSError, ValueError):
+            pages.madvise(advice, start + offset, length)
+    return pages, start
+
+
+def allocate(size: int) -> memoryview:
+    """Writable bytes, aligned for any dtype, which are freed with the last array that views them."""
+    if _is_mapped(size):
+        pages, start = _map(size)
+        return memoryview(pages)[start : start + size]
+    block = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -_address(block) % _ALIGNMENT
+    return block.data[start : start + size]
+
+
+def _lend(block: memoryview, give_back: Callable[[], object]) -> memoryview:
+    """`block`, such that `give_back` is called once no array views it."""
+    lease = np.frombuffer(block, np.uint8)
+    # Not at exit, when other handlers may still be using the arrays.
+    weakref.finalize(lease, give_back).atexit = False
+    return lease.data
+
+
+def _blocks(sizes: Sequence[int]) -> list[memoryview]:
+    """`allocate` for each size, from one mapping, so that huge pages cover the tails too."""
+    if len(sizes) < 2 or not _is_mapped(sum(sizes)):
+        return list(map(allocate, sizes))
+    lengths = [size + -size % mmap.PAGESIZE for size in sizes]
+    pages, first = _map(sum(lengths))
+    return [
+        _lend(memoryview(pages)[start : start + length], partial(_release, pages, start, length))
+        for start, length in zip(accumulate(lengths, initial=first), lengths, strict=False)
+    ]
+
+
+def _release(pages: mmap.mmap, start: int, length: int) -> None:
+    with suppress(OSError, ValueError):  # Locked memory stays.
+        pages.madvise(mmap.MADV_DONTNEED, start, length)
+
+
+def _cut(block: memoryview, sizes: Sequence[int]) -> list[memoryview]:
+    starts = accumulate(map(_aligned, sizes), initial=0)
+    return [block[start : start + size] for start, size in zip(starts, sizes, strict=False)]
 
 
 def allocate_all(sizes: Sequence[int]) -> list[memoryview]:
-    """A buffer of each size. Small ones share slabs, so that they get huge pages too."""
-    buffers = []
-    left = sum(size + _ALIGNMENT for size in sizes if size < _HUGE_PAGE)
-    slab, used, room = memoryview(bytearray()), 0, 0
-    for size in sizes:
-        if size >= _HUGE_PAGE:
-            buffers.append(allocate(size))
-            continue
-        if used + size > room:
-            # At least 8 fit in a slab, so little is wasted; an array keeps at most 16 MiB alive.
-            room = min(left, _HUGE_PAGE * (1 + 8 * size // _HUGE_PAGE))
-            slab, used = allocate(room), 0
-        buffers.append(slab[used : used + size])
-        used += (size + _ALIGNMENT - 1) & -_ALIGNMENT
-        left -= size + _ALIGNMENT
-    return buffers
+    """A buffer of each size. Small neighbours share a block, so one of them keeps at most 2 MiB alive."""
+    groups = list(batched(sizes, _aligned, _HUGE_PAGE))
+    blocks = _blocks([sum(map(_aligned, group)) for group in groups])
+    return [buffer for block, group in zip(blocks, groups, strict=True) for buffer in _cut(block, group)]
 
 
 class Recycler:
@@ -60,19 +104,16 @@ class Recycler:
         self._free: list[memoryview] = []
 
     def allocate_all(self, sizes: Sequence[int]) -> list[memoryview]:
-        *starts, total = accumulate(((size + _ALIGNMENT - 1) & -_ALIGNMENT for size in sizes), initial=0)
-        if not _HUGE_PAGE <= total <= self._size:
+        if not _HUGE_PAGE <= sum(map(_aligned, sizes)) <= self._size:
             return allocate_all(sizes)
         slab = self._free.pop() if self._free else allocate(self._size)
-        lease = np.frombuffer(slab, np.uint8)
-        weakref.finalize(lease, self._free.append, slab)
-        return [lease.data[start : start + size] for start, size in zip(starts, sizes, strict=True)]
+        return _cut(_lend(slab, partial(self._free.append, slab)), sizes)
 
 
 def empty(shape: Sequence[int], dtype: np.dtype[np.generic]) -> Array:
     if dtype.hasobject:
         return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, allocate(int(np.prod(shape, dtype=np.int64)) * dtype.itemsize))
+    return np.ndarray(shape, dtype, allocate(prod(shape) * dtype.itemsize))
 
 
 def bytes_of(array: Array) -> memoryview:

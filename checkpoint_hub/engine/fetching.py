@@ -9,7 +9,7 @@ from checkpoint_hub.engine.planner import Request, Scatter, Segment, plan
 from checkpoint_hub.model.locations import Record
 from checkpoint_hub.storage.blob import PIECE, Blob, Fill
 from checkpoint_hub.storage.checksums import Piece, gaps, joined, updater
-from checkpoint_hub.storage.parallel import run_all
+from checkpoint_hub.storage.parallel import WORTH_A_THREAD, run_all
 
 
 class Fetcher:
@@ -21,9 +21,10 @@ class Fetcher:
         self._pieces: defaultdict[Record, list[Piece]] = defaultdict(list)
 
     def fetch(self, segments: dict[Blob, list[Segment]]) -> None:
-        scratch = threading.local()
-        workers = max((blob.profile.streams for blob in segments), default=1)
-        run_all(lambda request: self._run(request, scratch), plan(segments), workers)
+        scratch, requests = threading.local(), plan(segments)
+        worth = sum(request.stop - request.start for request in requests) // WORTH_A_THREAD
+        workers = max((max(min(blob.profile.streams, worth), blob.waiting_threads) for blob in segments), default=1)
+        run_all(lambda request: self._run(request, scratch), requests, workers)
 
     def _run(self, request: Request, scratch: threading.local) -> None:
         with request.blob.stream(request.start, request.stop - request.start) as fill:
@@ -39,9 +40,12 @@ class Fetcher:
     def _check_small(self, segment: Segment) -> None:
         first, length, buffer, owner = segment
         assert isinstance(buffer, memoryview) and owner is not None
+        algorithm = None
         for record, start, size in owner if isinstance(owner, list) else [(owner, first, length)]:
-            piece = buffer[start - first : start - first + size]
-            self._count(record, start, size, updater(record.algorithm)(piece, record.seed_at(start)))
+            if record.algorithm is not algorithm:
+                update = updater(algorithm := record.algorithm)
+            at = start - first
+            self._count(record, start, size, update(buffer[at : at + size], record.seed and record.seed_at(start)))
 
     def _read_large(self, segment: Segment, fill: Fill, scratch: threading.local) -> None:
         start, size, target, record = segment

@@ -67,10 +67,12 @@ def _split(segments: list[Segment], span: int) -> list[Segment]:
             continue
         done = 0
         while done < size:
-            count = min(size - done, boundary - start - done)
+            # In whole pieces, since joining checksums costs most for a length that has not come up before.
+            room = boundary - start - done
+            count = min(size - done, room + -room % PIECE)
             pieces.append((start + done, count, None if target is None else target[done : done + count], record))
             done += count
-            if start + done == boundary:
+            if start + done >= boundary:
                 boundary += span
     return pieces
 

@@ -22,7 +22,7 @@ from checkpoint_hub.model.limits import Limits
 from checkpoint_hub.model.locations import Assembled, Decoded, Deferred, Location, Record, Strided, leaves, parts
 from checkpoint_hub.storage.blob import MIB, Blob
 from checkpoint_hub.storage.checksums import mismatch
-from checkpoint_hub.storage.parallel import CORES, run_all
+from checkpoint_hub.storage.parallel import CORES, WORTH_A_THREAD, run_all
 
 Kind = TypeVar("Kind", bound=Location)
 
@@ -44,8 +44,6 @@ class Reader:
         self._file, self._limits, self._verify, self._describe = file, limits, verify, describe
         self._fetcher = Fetcher(advance)
         self._allocate_all = allocate_all
-        #: The views last prepared, and their sizes.
-        self._measured: tuple[Sequence[Strided], list[int]] = (), []
 
     def recycle(self, batch_size: int) -> None:
         """For a caller that keeps no array for long, since any one of them holds its whole batch's memory."""
@@ -59,7 +57,8 @@ class Reader:
             composite += layer
             resolve_deferred([location for location in layer if isinstance(location, Deferred)])
             layer = [part for location in dict.fromkeys(layer) for part in parts(location) if type(part) is not Strided]
-        views = leaves(locations) if composite else cast("Sequence[Strided]", locations)
+        # Tensors that are decoded from one run of bytes read it once.
+        views = list(dict.fromkeys(leaves(locations))) if composite else cast("Sequence[Strided]", locations)
         pending = defaultdict(list)
         for record in [view.record for view in views if view.record.locate]:
             pending[record.locate].append(record)
@@ -67,7 +66,6 @@ class Reader:
             if locate:  # Another thread may have got there first.
                 locate(list(dict.fromkeys(records)))
         sizes = _sizes(views)
-        self._measured = views, sizes
         needed = {view.record.blob: view for view in compress(views, sizes)}
         workers = max((blob.waiting_threads for blob in needed), default=1)
         ends = dict(zip(needed, run_all(self._size_of_file, list(needed.values()), workers), strict=True))
@@ -78,7 +76,8 @@ class Reader:
                 raise corrupt(record.blob.name, cause)
             if size and not 0 <= record.offset <= ends[record.blob] - record.size:
                 record.blob.check_range(record.offset, record.size, self._describe(view))
-        produced = max(sum(sizes), sum(location.nbytes for location in composite if not isinstance(location, Deferred)))
+        made = (locations, [at for at in composite if not isinstance(at, Deferred)]) if composite else ()
+        produced = max([sum(sizes), *(sum(at.nbytes for at in group) for group in made)])
         what = f"reading {self._describe(locations[0]) if len(locations) == 1 else 'these tensors'}"
         self._limits.check_expansion(produced, sum(blob.stored_size for blob in needed), self._file, what)
 
@@ -131,13 +130,14 @@ class Reader:
                 with parsing(self._file, self._describe(location)):
                     raise
 
-        return run_all(decode, locations, CORES if sum(at.nbytes for at in locations) > len(locations) << 16 else 1)
+        size = max(sum(at.nbytes for at in side) for side in (locations, inputs))
+        return run_all(decode, locations, min(CORES, size // WORTH_A_THREAD) if size > len(locations) << 16 else 1)
 
     def _read_views(
         self, views: Sequence[Strided], placed: list[tuple[Strided, Array]], unfinished: bool
     ) -> list[Array]:
         """New arrays for `views`, and the given ones filled for `placed`, in one planned pass."""
-        sizes = self._measured[1] if views is self._measured[0] else _sizes(views)
+        sizes = _sizes(views)
         boxes = [view for view, _ in placed]
         filled = [*compress(views, sizes), *boxes]
         shared, checked = _shared_records(filled), self._to_check(filled)

@@ -9,6 +9,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+#: Fewer bytes than this are read or copied in the time that starting a thread and sharing the interpreter with it take.
+WORTH_A_THREAD = 2 << 20
 
 
 def run_all(function: Callable[[Item], Result], items: Sequence[Item], workers: int) -> list[Result]:

@@ -100,7 +100,7 @@ class ZipArchive:
     @cached_property
     def ends(self) -> dict[int, int]:
         """By the offset of a member's header, where whatever follows the member begins."""
-        return dict(pairwise(sorted([*(member.header for member in self.members.values()), self.directory_offset])))
+        return dict(pairwise(sorted([member.header for member in self.members.values()] + [self.directory_offset])))
 
     def record(self, member: Member) -> Record:
         """The member's contents. Its local header, which says where they start, is read with the first batch."""

@@ -29,6 +29,9 @@ _MEANINGS = (Location, Children, Plain)
 class Flattener:
     """Files each leaf as a tensor, as metadata or as skipped. Subclasses give meaning to their own objects."""
 
+    #: The type that most of those have. It is asked about first.
+    own_type: type | None = None
+
     def __init__(self, file: Context, catalog: Catalog) -> None:
         self.file, self.catalog = file, catalog
 
@@ -78,6 +81,8 @@ class Flattener:
 
     def _meaning(self, value: Any) -> Location | Children | Plain:
         kind = type(value)
+        if kind is self.own_type:
+            return self.interpret(value)
         if kind in _SCALARS:
             return Plain(value)
         if kind is dict:

@@ -24,11 +24,11 @@ class _Pages(BlobFile):
     def fetch(self, offset: int, size: int) -> bytes:
         if size > self._size:
             return super().fetch(offset, size)
-        numbers = range(offset // self._size, (offset + size - 1) // self._size + 1)
-        for start in (number * self._size for number in numbers):
-            if start not in self._pages:
-                self._pages[start] = super().fetch(start, min(self._size, self.blob.size - start))
-        return b"".join(self._pages[number * self._size] for number in numbers)[offset % self._size :][:size]
+        at = offset % self._size
+        if (start := offset - at) not in self._pages:
+            self._pages[start] = super().fetch(start, min(self._size, self.blob.size - start))
+        data = self._pages[start][at : at + size]
+        return data if len(data) == size else data + self.fetch(offset + len(data), size - len(data))
 
 
 def _plain(value: Any) -> Any:

@@ -114,11 +114,14 @@ class Table:
 
     def numbers(self, field: int, per_item: int = 1) -> tuple[int, ...]:
         start, count = self.vector(field, U32.size * per_item)
-        return struct.unpack(f"<{count * per_item}I", self.buffer.read(start, U32.size * count * per_item))
+        return self._numbers_at(start, count * per_item)
+
+    def _numbers_at(self, start: int, count: int) -> tuple[int, ...]:
+        return struct.unpack(f"<{count}I", self.buffer.read(start, U32.size * count)) if count else ()
 
     def _targets(self, field: int) -> list[int]:
-        start = self.vector(field)[0]
-        return [start + U32.size * at + offset for at, offset in enumerate(self.numbers(field))]
+        start, count = self.vector(field, U32.size)
+        return [start + U32.size * at + offset for at, offset in enumerate(self._numbers_at(start, count))]
 
     def tables(self, field: int) -> list[Table]:
         return [Table(self.buffer, position) for position in self._targets(field)]

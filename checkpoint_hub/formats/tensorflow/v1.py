@@ -23,12 +23,19 @@ _VARINT_FIELDS = {"int64": 10, "bool": 11, "float16": 13, "bfloat16": 13, "uint3
 _STRING_FIELD, _SLICE_FIELD, _TENSOR_FIELD = 8, 2, 3
 
 
-def _decode(table: Table, key: bytes, dtype: str, block: Array) -> Array:
+def _entries(table: Table, block: Array) -> Array:
+    """A block's values by key, as one object. It is a step of its own because a block can hold thousands of tensors."""
+    import numpy as np
+
+    return np.array(dict(table.entries(block.data)), object)
+
+
+def _decode(key: bytes, dtype: str, entries: Array) -> Array:
     import numpy as np
 
     from checkpoint_hub.engine.buffers import copied
 
-    value = memoryview(dict(table.entries(block.data))[key])
+    value = memoryview(entries.item()[key])
     tensor = next(fields(next(fields(value, _SLICE_FIELD)), _TENSOR_FIELD), memoryview(b""))
     if dtype == "bytes":
         return strings(map(bytes, fields(tensor, _STRING_FIELD)))
@@ -44,7 +51,8 @@ def _slices(file: Context) -> list[tuple[bytes, int, Shape, list[tuple[Shape, Lo
     """For each tensor of one shard: its name, dtype number, full shape and the boxes that are here."""
     table = Table(file)
     separators = [key for key, _ in table.blocks]
-    blocks = [raw_bytes(file.record(*handle)) for _, handle in table.blocks]
+    stored, parse = [raw_bytes(file.record(*handle)) for _, handle in table.blocks], partial(_entries, table)
+    blocks = [Decoded("bytes", (), (block,), parse, checks=file.verify) for block in stored]
     found = []
     for tensor in SavedSlices.FromString(table.first_value()).meta.tensor:
         shape = tuple(dim.size for dim in tensor.shape.dim)
@@ -53,9 +61,7 @@ def _slices(file: Context) -> list[tuple[bytes, int, Shape, list[tuple[Shape, Lo
             assert dtype
             key, (origin, size) = slice_key(tensor.name, piece.extent), slice_box(piece.extent, shape)
             block = blocks[bisect_left(separators, key)]
-            boxes.append(
-                (origin, Decoded(dtype, size, (block,), partial(_decode, table, key, dtype), checks=file.verify))
-            )
+            boxes.append((origin, Decoded(dtype, size, (block,), partial(_decode, key, dtype))))
         found.append((tensor.name, tensor.dtype, shape, boxes))
     return found
 

@@ -63,15 +63,15 @@ class TorchArchive:
         return dict(zip(names, self._zip.read(list(map(self._member, names)), check=self._has_crcs), strict=True))
 
     def record(self, name: str) -> Record:
-        if name not in self._records:
-            member = self._member(name)
-            self._records[name] = record = self._zip.record(member)
+        member = self._member(name)
+        if member.name not in self._records:
+            self._records[member.name] = record = self._zip.record(member)
             record.checksum = member.crc if self._has_crcs else None
-        return self._records[name]
+        return self._records[member.name]
 
     def _predicted_records(self) -> dict[str, Record]:
         """The members that lie where torch would put them, counting back from the next one. That saves requests."""
-        blob, ends, alignment, skip = self.file.blob, self._zip.ends, self._alignment, len(self.prefix)
+        blob, ends, alignment = self.file.blob, self._zip.ends, self._alignment
         records = {}
         for name, member in self._zip.members.items():
             header, size = member.header, member.size
@@ -80,7 +80,7 @@ class TorchArchive:
                 start, descriptor = start + 4 + 16 * (size >= OVERFLOW) + 8 * (header >= OVERFLOW), _DESCRIPTOR64
             start += -start % alignment
             if start + size + descriptor == ends.get(header) and member.method == STORED and size == member.stored_size:
-                records[name[skip:]] = Record(blob, start, size, member.crc if self._has_crcs else None)
+                records[name] = Record(blob, start, size, member.crc if self._has_crcs else None)
         return records
 
     def unpickle(self, data: bytes) -> tuple[Any, Context]:
@@ -92,12 +92,12 @@ class TorchArchive:
         types: dict[str, tuple[str, str | None]] = {}
         if folder == "data" and not any(name.startswith(f"{self.prefix}data/") for name in self._zip.members):
             folder = "tensors"  # torch 1.4
-        start = f"{folder}/"
+        start, records, big_endian = f"{self.prefix}{folder}/", self._records, self._big_endian
 
         def storage(identifier: tuple[str, Global, str]) -> Storage:
-            path, name = identifier[1].path, start + identifier[2]
+            path, key = identifier[1].path, identifier[2]
             kind, dtype = types.get(path) or types.setdefault(path, storage_type(identifier[1]))
-            return Storage(kind, dtype, self._records.get(name) or self.record(name), self._big_endian)
+            return Storage(kind, dtype, records.get(start + key) or self.record(f"{folder}/{key}"), big_endian)
 
         return PickledObjects(inner, catalog, storage)
 

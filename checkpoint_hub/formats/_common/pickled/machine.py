@@ -5,21 +5,25 @@ Python's own unpickler crashes or hangs on some damaged files, whatever `find_cl
 
 import codecs
 import struct
-from typing import Any
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
 from checkpoint_hub.formats._common.cursor import Cursor
 from checkpoint_hub.model.locations import Record
 
-_U16, _U32, _I32, _U64, _DOUBLE = map(struct.Struct, ("<H", "<I", "<i", "<Q", ">d"))
-_INDEX_AND_OPCODE = struct.Struct("<IB")
+_I32, _U64, _DOUBLE = map(struct.Struct, ("<i", "<Q", ">d"))
+#: What follows an opcode. The last includes the next opcode.
+_THEN_U16, _THEN_U32, _THEN_INDEX = map(struct.Struct, ("<xH", "<xI", "<xIB"))
 #: The longest opcode that the main loop reads without asking the cursor.
 _LOOKAHEAD, _SHORT_TEXT = 300, 256
 #: Longer bytes and text are located, not read.
 _LONG_BYTES, _LONG_TEXT = 1024, 1 << 16
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _SAFE_KEYS = frozenset({str, bytes, float, bool, type(None)})
+
+#: A list, which takes a tenth of the memory, for as long as it is filled in order.
+_Memo: TypeAlias = list[Any] | dict[int, Any]
 
 
 class Global(Struct, frozen=True):
@@ -79,6 +83,28 @@ def _append(target: Any, items: list[Any]) -> None:
     list.extend(target, items)
 
 
+def _build(state: Any, target: Any) -> None:
+    if type(target) is not Call:
+        raise ValueError("a state is given to something that the pickle did not make")
+    target.state = state
+
+
+def _remember(memo: _Memo, index: int, value: Any) -> _Memo:
+    if type(memo) is list:
+        if index == len(memo):
+            memo.append(value)
+            return memo
+        memo = dict(enumerate(memo))
+    memo[index] = value
+    return memo
+
+
+def _text_index(cursor: Cursor) -> int:
+    if not (digits := cursor.line()[:19].strip()).isdigit():
+        raise ValueError("an index of the memo is no number")
+    return int(digits)
+
+
 def _global(module: str, name: str) -> Global:
     if type(module) is not str or type(name) is not str or len(module) + len(name) > 4096:
         raise ValueError("a class has no proper name")
@@ -100,8 +126,9 @@ class Unpickler:
         cursor, persistent = self._cursor, self.persistent
         stack: list[Any] = []
         marks: list[list[Any]] = []
-        memo: dict[int, Any] = {}
-        u32, u16, put = _U32.unpack_from, _U16.unpack_from, _INDEX_AND_OPCODE.unpack_from
+        ordered: list[Any] = []
+        memo: _Memo = ordered
+        u32, u16, put = _THEN_U32.unpack_from, _THEN_U16.unpack_from, _THEN_INDEX.unpack_from
         data, at, safe = cursor.data, cursor.at, -1
         while True:
             if at > safe:
@@ -112,17 +139,24 @@ class Unpickler:
                 if at >= len(data):
                     raise cursor.file.corrupt("its pickle has no end, so it may be cut short")
             op = data[at]
-            if op == 0x72:  # LONG_BINPUT is a third of all opcodes, so the next one follows in the same turn
-                index, op = put(data, at + 1)
-                memo[index] = stack[-1]
+            # These four are over half of all opcodes, so the one after them follows in the same turn.
+            if op == 0x72:  # LONG_BINPUT
+                index, op = put(data, at)
+                if index == len(memo) and memo is ordered:
+                    ordered.append(stack[-1])
+                else:
+                    memo = _remember(memo, index, stack[-1])
                 at += 5
-            if op == 0x68:  # BINGET
+            elif op == 0x94:  # MEMOIZE
+                memo = _remember(memo, len(memo), stack[-1])
+                op = data[at := at + 1]
+            while op == 0x68 and at <= safe:  # BINGET
                 stack.append(memo[data[at + 1]])
-                at += 2
-            elif op == 0x4B:  # BININT1
+                op = data[at := at + 2]
+            while op == 0x4B and at <= safe:  # BININT1
                 stack.append(data[at + 1])
-                at += 2
-            elif op == 0x28:  # MARK
+                op = data[at := at + 2]
+            if op == 0x28:  # MARK
                 marks.append(stack)
                 stack = []
                 at += 1
@@ -130,26 +164,20 @@ class Unpickler:
                 marked, stack = stack, marks.pop()
                 stack.append(tuple(marked))
                 at += 1
-            elif op == 0x52 or op == 0x81:  # REDUCE, NEWOBJ
-                args = stack.pop()
-                stack[-1] = Call(stack[-1], args)
-                at += 1
-            elif op == 0x58 and (stop := at + 5 + u32(data, at + 1)[0]) < at + _SHORT_TEXT:  # BINUNICODE
-                stack.append(data[at + 5 : stop].decode("utf-8", "surrogatepass"))
-                at = stop
             elif op == 0x86:  # TUPLE2
                 last = stack.pop()
-                stack[-1] = stack[-1], last
+                stack.append((stack.pop(), last))
+                at += 1
+            elif op == 0x58 and (stop := at + 5 + u32(data, at)[0]) < at + _SHORT_TEXT:  # BINUNICODE
+                stack.append(data[at + 5 : stop].decode("utf-8", "surrogatepass"))
+                at = stop
+            elif op == 0x52 or op == 0x81:  # REDUCE, NEWOBJ
+                args = stack.pop()
+                stack.append(Call(stack.pop(), args))
                 at += 1
             elif op == 0x4D:  # BININT2
-                stack.append(u16(data, at + 1)[0])
+                stack.append(u16(data, at)[0])
                 at += 3
-            elif op == 0x85:  # TUPLE1
-                stack[-1] = (stack[-1],)
-                at += 1
-            elif op == 0x94:  # MEMOIZE
-                memo[len(memo)] = stack[-1]
-                at += 1
             elif op == 0x89:  # NEWFALSE
                 stack.append(False)
                 at += 1
@@ -157,19 +185,36 @@ class Unpickler:
                 stack.append(())
                 at += 1
             elif op == 0x51:  # BINPERSID
-                stack[-1] = reference = Persistent(stack[-1])
+                stack.append(reference := Persistent(stack.pop()))
                 persistent.append(reference)
                 at += 1
-            elif op == 0x72:
+            elif op == 0x85:  # TUPLE1
+                stack.append((stack.pop(),))
+                at += 1
+            elif op in (0x72, 0x94, 0x68, 0x4B):
                 continue
             elif op == 0x71:  # BINPUT
-                memo[data[at + 1]] = stack[-1]
+                memo = _remember(memo, data[at + 1], stack[-1])
                 at += 2
             elif op == 0x6A:  # LONG_BINGET
-                stack.append(memo[u32(data, at + 1)[0]])
+                stack.append(memo[u32(data, at)[0]])
                 at += 5
             elif op == 0x87:  # TUPLE3
                 stack[-3:] = [(stack[-3], stack[-2], stack[-1])]
+                at += 1
+            elif op == 0x8C:  # SHORT_BINUNICODE
+                stop = at + 2 + data[at + 1]
+                stack.append(data[at + 2 : stop].decode("utf-8", "surrogatepass"))
+                at = stop
+            elif op in _CONSTANTS:
+                stack.append(_CONSTANTS[op]())
+                at += 1
+            elif op == 0x62:  # BUILD
+                _build(stack.pop(), stack[-1])
+                at += 1
+            elif op in _AFTER_MARK:
+                marked, stack = stack, marks.pop()
+                _close_mark(chr(op), marked, stack)
                 at += 1
             elif op == 0x2E:  # STOP
                 cursor.at = at + 1
@@ -178,27 +223,19 @@ class Unpickler:
                 return stack[0]
             else:
                 cursor.at = at + 1
-                if chr(op) in _AFTER_MARK:
-                    marked, stack = stack, marks.pop()
-                    _close_mark(chr(op), marked, stack)
+                if op == 0x70:  # PUT
+                    memo = _remember(memo, _text_index(cursor), stack[-1])
                 else:
                     self._rare(chr(op), stack, memo)
                 if cursor.data is not data:
                     data, safe = cursor.data, -1
                 at = cursor.at
 
-    def _rare(self, op: str, stack: list[Any], memo: dict[int, Any]) -> None:
+    def _rare(self, op: str, stack: list[Any], memo: _Memo) -> None:
         cursor = self._cursor
-        if op in _CONSTANTS:
-            stack.append(_CONSTANTS[op]())
-        elif op in _COUNTED:
+        if op in _COUNTED:
             width, kind = _COUNTED[op]
             stack.append(self._counted(int.from_bytes(cursor.take(width), "little"), kind))
-        elif op == "b":  # BUILD
-            state = stack.pop()
-            if type(stack[-1]) is not Call:
-                raise ValueError("a state is given to something that the pickle did not make")
-            stack[-1].state = state
         elif op == "J":
             stack.append(cursor.unpack(_I32)[0])
         elif op == "G":
@@ -219,10 +256,8 @@ class Unpickler:
         elif op == "P":
             stack.append(Persistent(cursor.line().decode()))
             self.persistent.append(stack[-1])
-        elif op == "p":
-            memo[int(cursor.line()[:19])] = stack[-1]
         elif op == "g":
-            stack.append(memo[int(cursor.line()[:19])])
+            stack.append(memo[_text_index(cursor)])
         elif op == "0":
             stack.pop()
         elif op == "2":
@@ -261,11 +296,12 @@ def _close_mark(op: str, marked: list[Any], stack: list[Any]) -> None:
 
 
 #: SETITEMS, DICT, APPENDS, ADDITEMS, LIST, FROZENSET, OBJ, POP_MARK. Sets become lists, so nothing is hashed.
-_AFTER_MARK = frozenset("ude\x90l\x91o1")
-_CONSTANTS: dict[str, Any] = {"N": type(None), "\x88": lambda: True, "}": dict, "]": list, "\x8f": list}
+_AFTER_MARK = frozenset(b"ude\x90l\x91o1")
+#: NONE, NEWTRUE, EMPTY_DICT, EMPTY_LIST, EMPTY_SET.
+_CONSTANTS: dict[int, Any] = {0x4E: type(None), 0x88: lambda: True, 0x7D: dict, 0x5D: list, 0x8F: list}
 #: The width of the length, and what follows it. Python 2's "str" may be text or an array's bytes.
 _COUNTED = {
-    "\x8c": (1, "text"), "X": (4, "text"), "\x8d": (8, "text"), "U": (1, "str"), "T": (4, "str"),
+    "X": (4, "text"), "\x8d": (8, "text"), "U": (1, "str"), "T": (4, "str"),
     "C": (1, "bytes"), "B": (4, "bytes"), "\x8e": (8, "bytes"), "\x96": (8, "bytes"),
     "\x8a": (1, "int"), "\x8b": (4, "int"),
 }  # fmt: skip

@@ -39,6 +39,8 @@ def _no_storage(_: Any) -> Storage:
 class PickledObjects(Flattener):
     """`persistent` gives the storage, or tensor, that a persistent id stands for."""
 
+    own_type = Call
+
     def __init__(
         self, file: Context, catalog: Catalog, persistent: Callable[[Any], Storage | Location] = _no_storage
     ) -> None:

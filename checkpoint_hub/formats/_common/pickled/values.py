@@ -21,8 +21,9 @@ _WRAPPERS = frozenset(
 
 def unwrapped(value: Any) -> Any:
     for _ in range(4):
-        if type(value) is Call and value.path in _WRAPPERS and value.args:
-            value = value.args[0]
+        if type(value) is not Call or value.path not in _WRAPPERS or not value.args:
+            break
+        value = value.args[0]
     return value
 
 
