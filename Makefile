@@ -34,7 +34,7 @@ test-install:
 	done
 
 # make bench ARGS="core --rounds 5"
-bench: .venvs/frameworks/ready .venvs/megengine/ready .venvs/adept/ready
+bench: .venvs/frameworks/ready .venvs/megengine/ready .venvs/adept/ready .venvs/ztensor/ready
 	$(FRAMEWORKS)/pip install -q -r requirements/peers.txt
 	$(FRAMEWORKS)/python -m benchmarks $(ARGS)
 
@@ -53,7 +53,7 @@ define venv
 	touch $@
 endef
 # An interpreter of version $(1): pyenv's, or the one on the PATH.
-python = $(firstword $(wildcard $(shell pyenv root 2>/dev/null)/versions/$(1).*/bin/python) python$(1))
+python = $(firstword $(wildcard $(shell pyenv root 2>/dev/null)/versions/$(1)*/bin/python) python$(1))
 
 .venvs/demo/ready: pyproject.toml
 	$(call venv,$(PYTHON),-e .)
@@ -61,20 +61,25 @@ python = $(firstword $(wildcard $(shell pyenv root 2>/dev/null)/versions/$(1).*/
 .venvs/dev/ready: pyproject.toml
 	$(call venv,$(PYTHON),-e '.[test]' -r requirements/lint.txt)
 
+# TensorFlow has no build for Python 3.15.
 .venvs/frameworks/ready: pyproject.toml requirements/frameworks.txt
-	$(call venv,$(PYTHON),-e '.[test]' -r requirements/frameworks.txt)
+	$(call venv,$(call python,3.14),-e '.[test]' -r requirements/frameworks.txt)
 
 # Each run-time dependency at the lowest version that pyproject.toml allows.
 .venvs/oldest/ready: pyproject.toml
 	mkdir -p $(@D) && grep -oE '[a-z0-9-]+>=[0-9.]+' pyproject.toml | grep -vE '^(hatchling|pytest)' | sed 's/>=/==/' >$(@D)/pins.txt
-	$(call venv,$(call python,3.11),-e '.[test]' -c $(@D)/pins.txt)
+	$(call venv,$(call python,3.14),-e '.[test]' -c $(@D)/pins.txt)
 
 .venvs/newest/ready: pyproject.toml
-	$(call venv,$(call python,3.13),-e '.[test]')
+	$(call venv,$(call python,3.15),-e '.[test]')
 
 .venvs/azurite/ready:
-	npm install --silent --no-audit --no-fund --prefix $(@D) azurite@3.35.0
+	npm install --silent --no-audit --no-fund --prefix $(@D) azurite@3.38.0
 	touch $@
+
+# These three have no build for a later Python.
+.venvs/ztensor/ready:
+	$(call venv,$(call python,3.13),ztensor numpy)
 
 .venvs/megengine/ready:
 	$(call venv,$(call python,3.9),megengine==1.13.0 'numpy<1.24')
@@ -82,6 +87,6 @@ python = $(firstword $(wildcard $(shell pyenv root 2>/dev/null)/versions/$(1).*/
 .venvs/adept/ready:
 	$(call venv,$(call python,3.12),adept-platform numpy)
 
-# An old protoc, because its output runs on every protobuf from 4.25 on.
+# Pinned, since CI compares its output with what is committed. That output sets the lowest protobuf.
 .venvs/protos/ready:
-	$(call venv,$(PYTHON),grpcio-tools==1.62.3 'setuptools<80')
+	$(call venv,$(PYTHON),grpcio-tools==1.86.1)

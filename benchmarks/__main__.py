@@ -1,10 +1,12 @@
 """python -m benchmarks [SUITE ...] [--only TEXT] [--rounds N]: prints a Markdown table for each suite."""
 
 import argparse
+import compileall
 import os
 import pkgutil
 from importlib import import_module
 
+import checkpoint_hub
 from benchmarks import harness, suites
 
 os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "AWS_EC2_METADATA_DISABLED": "true"}
@@ -15,6 +17,8 @@ parser.add_argument("--only", default="", help="only the cases whose title has t
 parser.add_argument("--rounds", type=int, default=3)
 arguments = parser.parse_args()
 
+# As an installed package would be.
+compileall.compile_dir(checkpoint_hub.__path__[0], quiet=1)
 for name in arguments.suites or available:
     suite = import_module(f"benchmarks.suites.{name}")
     print(f"\n## {name}\n\n{harness.HEADER}", flush=True)

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from hashlib import md5
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,9 @@ MODELS: dict[str, Callable[[], dict[str, tuple[int, ...]]]] = {
     "large": lambda: transformer(1024, 24, 30522),  # 1.34 GB in 338 tensors
     "small": lambda: transformer(64, 4, 1000),  # 1 MB
     "many": lambda: {f"blocks.{at // 10}.part{at % 10}.weight": (16, 32) for at in range(50_000)},
+    "most": lambda: {f"blocks.{at // 10}.part{at % 10}.weight": (16, 32) for at in range(500_000)},
+    "hashed": lambda: {md5(b"%d" % at).hexdigest(): (16, 32) for at in range(50_000)},
+    "uneven": lambda: transformer(776, 40, 50257),  # 1.3 GB, in no size that is a power of two
     "single": lambda: {"table": (1 << 20, 1024)},  # 4.3 GB
 }
 
@@ -42,6 +46,9 @@ _TENSORFLOW = "import tensorflow as tf; names, values = list(arrays), list(array
 #: Each has `arrays` and writes `path`. They run in a process of their own, which takes the framework's memory with it.
 WRITERS = {
     "model.pt": _TORCH + "torch.save(state, path)",
+    # Every value moved a little, which is the most work for a diff.
+    "tuned.pt": _TORCH
+    + "torch.save({name: value.add_(torch.randn_like(value), alpha=0.01) for name, value in state.items()}, path)",
     "legacy.pt": _TORCH + "torch.save(state, path, _use_new_zipfile_serialization=False)",
     "bfloat16.pt": _TORCH + "torch.save({name: value.bfloat16() for name, value in state.items()}, path)",
     "transposed.pt": _TORCH + "torch.save({name: value.t() for name, value in state.items()}, path)",

@@ -1,7 +1,5 @@
 """Times contenders side by side: each run in a fresh process, in alternation, keeping the fastest."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess
@@ -22,12 +20,17 @@ for module in pkgutil.walk_packages(ch.__path__, "checkpoint_hub."):
 from checkpoint_hub.formats import registry; list(registry.backends())
 """
 _CHILD = """
-import json, mmap, sys, time
+import glob, json, mmap, os, sys, time
 def status(key):
     return int(next(line for line in open("/proc/self/status") if line.startswith(key)).split()[1]) * 1024
 scope = {}
 exec(sys.argv[1], scope)
 timed = compile(sys.argv[2], "timed", "exec")
+# A virtual machine may drop idle files from its page cache.
+for name in (name for key in ("path", "other") if key in scope and sys.argv[4] == "warm" for name in glob.glob(os.path.dirname(scope[key]) + "/**", recursive=True)):
+    if os.path.isfile(name):
+        with open(name, "rb") as file, open(os.devnull, "wb") as null:
+            while os.sendfile(null.fileno(), file.fileno(), None, 1 << 30): pass
 # Pages that a virtual machine has never touched cost several times more than recycled ones.
 with mmap.mmap(-1, int(sys.argv[3]), flags=mmap.MAP_PRIVATE) as pages:
     pages.madvise(mmap.MADV_HUGEPAGE)
@@ -43,7 +46,10 @@ print(json.dumps([seconds, status("VmHWM") - before, str(note() if callable(note
 
 @dataclass
 class Contender:
-    """`timed` is Python, run after `setup`; it may set `note`, to text or a function. A list is a command, timed as a whole process."""
+    """`timed` is Python, run after `setup`; it may set `note`, to text or a function. A list is a command, timed as a whole process.
+
+    If `setup` sets `path` or `other`, the files beside those are brought into the page cache first.
+    """
 
     name: str
     timed: str | Sequence[str]
@@ -79,7 +85,15 @@ def _run(contender: Contender, case: Case) -> Timing:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     is_python = isinstance(contender.timed, str)
     command = (
-        [contender.python, "-c", _CHILD, contender.setup, contender.timed, str(case.recycle)]
+        [
+            contender.python,
+            "-c",
+            _CHILD,
+            contender.setup,
+            contender.timed,
+            str(case.recycle),
+            "cold" if case.cold else "warm",
+        ]
         if is_python
         else contender.timed
     )

@@ -53,6 +53,7 @@ PEERS = {
     "adept read_dict": ("import adept.serialize", "result = adept.serialize.FileInput(path).read_dict()"),
 }
 _PYTHONS = {"megengine load_graph": VENVS / "megengine/bin/python", "adept read_dict": VENVS / "adept/bin/python"}
+_PYTHONS |= dict.fromkeys(("ztensor, copied", "ztensor, views"), VENVS / "ztensor/bin/python")
 
 
 def with_path(setup: str, model: str, file: str) -> str:

@@ -1,35 +1,33 @@
 """The view, statistics and diff. The peers load with `torch.load` and compute the same figures."""
 
-import shutil
 from collections.abc import Iterator
-from pathlib import Path
 
-import checkpoint_hub as ch
-from benchmarks import data
+from benchmarks.data import checkpoint
 from benchmarks.harness import OURS, Case, Contender
+from benchmarks.peers import with_path
 
 _TORCH = "import torch, numpy as np"
 _TORCH_STATS = """
-for x in torch.load({path!r}).values():
+for x in torch.load(path).values():
     low, high = x.aminmax()
     found = torch.std_mean(x, correction=0), x.count_nonzero(), x.isnan().count_nonzero(), x.isinf().count_nonzero(), x.histc(64, low.item(), high.item())
 """
 _NUMPY_STATS = """
-for x in torch.load({path!r}).values():
+for x in torch.load(path).values():
     x = x.numpy()
     low, high = x.min(), x.max()
     found = x.mean(dtype=np.float64), x.std(dtype=np.float64), np.count_nonzero(x == 0), np.count_nonzero(np.isnan(x)), np.count_nonzero(np.isinf(x)), np.histogram(x, 64, (low, high))
 """
 _TORCH_DIFF = """
-first, second = torch.load({a!r}), torch.load({b!r})
+first, second = torch.load(path), torch.load(other)
 for name, a in first.items():
     a, b = a.reshape(-1), second[name].reshape(-1)
     if not torch.equal(a, b):
         d, norm = b - a, a.norm()
         found = d.abs().max(), d.count_nonzero(), d.norm() / norm, a @ b / norm / b.norm()
 """
-_NUMPY_DIFF = """
-first, second = torch.load({a!r}), torch.load({b!r})
+NUMPY_DIFF = """
+first, second = torch.load(path), torch.load(other)
 for name, a in first.items():
     a, b = a.numpy().reshape(-1), second[name].numpy().reshape(-1)
     if differing := np.count_nonzero(a != b):
@@ -38,41 +36,32 @@ for name, a in first.items():
 """
 
 
-def _fine_tuned(base: Path) -> Path:
-    """`base` with every value moved a little, which is the most work for a diff."""
-    import torch
-
-    path = data.ROOT / "large-tuned.pt"
-    if not path.exists():
-        torch.manual_seed(0)
-        state = {name: value.add_(torch.randn_like(value), alpha=0.01) for name, value in torch.load(base).items()}
-        torch.save(state, path.with_suffix(".partial"))
-        shutil.move(path.with_suffix(".partial"), path)
-    return path
-
-
-def _peers(in_torch: str, in_numpy: str, **paths: str) -> list[Contender]:
-    return [
-        Contender("torch.load, then torch", in_torch.format(**paths), _TORCH, target=2),
-        Contender("torch.load, then numpy", in_numpy.format(**paths), _TORCH, target=2),
-    ]
-
-
 def cases() -> Iterator[Case]:
-    for file in ("model.pt", "model.safetensors"):
-        many = str(data.checkpoint("many", file))
+    views = {
+        "tensors, torch": ("many", "model.pt"),
+        "tensors, safetensors": ("many", "model.safetensors"),
+        "names that do not fold, safetensors": ("hashed", "model.safetensors"),
+    }
+    for title, file in views.items():
+        setup = with_path(OURS, *file)
         view = Contender(
-            "ours", "note = f'{len(ckpt._repr_html_().encode()):,} bytes'", f"{OURS}\nckpt = ch.open({many!r})"
+            "ours", "note = f'{len(ckpt._repr_html_().encode()):,} bytes'", setup + "; ckpt = ch.open(path)"
         )
-        yield Case(
-            f"view of 50,000 tensors, {ch.identify(many)}",
-            view,
-            [Contender("opening the file", f"ch.open({many!r})", target=0.5)],
-            recycle=256 << 20,
-        )
-    base = data.checkpoint("large", "model.pt")
-    a, b = str(base), str(_fine_tuned(base))
-    ours = Contender("ours", f"ch.open({a!r}).health()")
-    yield Case("statistics of 1.3 GB", ours, _peers(_TORCH_STATS, _NUMPY_STATS, path=a))
-    ours = Contender("ours", f"ch.diff({a!r}, {b!r})")
-    yield Case("diff of 1.3 GB, every value changed", ours, _peers(_TORCH_DIFF, _NUMPY_DIFF, a=a, b=b), recycle=3 << 30)
+        opening = Contender("opening the file", "ckpt = ch.open(path)", setup, target=0.5)
+        yield Case(f"view of 50,000 {title}", view, [opening], recycle=256 << 20)
+    files = with_path("", "large", "model.pt")
+
+    def peers(in_torch: str, in_numpy: str) -> list[Contender]:
+        return [
+            Contender("torch.load, then torch", in_torch, _TORCH + files, target=2),
+            Contender("torch.load, then numpy", in_numpy, _TORCH + files, target=2),
+        ]
+
+    yield Case(
+        "statistics of 1.3 GB",
+        Contender("ours", "ch.open(path).health()", OURS + files),
+        peers(_TORCH_STATS, _NUMPY_STATS),
+    )
+    files += f"; other = {str(checkpoint('large', 'tuned.pt'))!r}"
+    ours = Contender("ours", "ch.diff(path, other)", OURS + files)
+    yield Case("diff of 1.3 GB, every value changed", ours, peers(_TORCH_DIFF, NUMPY_DIFF), recycle=3 << 30)

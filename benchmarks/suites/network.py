@@ -58,6 +58,7 @@ def cases() -> Iterator[Case]:
         aria, hub = _download_first(base, 2)
         aria.target = None
         yield Case("load, nginx", Contender("ours", load, OURS + _at(base, "model.pt")), [hub, aria], recycle=3 << 30)
+        yield from _streamed(base)
     with slow_server() as base:
         aria = _download_first(base, 2)[0]
         yield Case("load, slow server", Contender("ours", load, OURS + _at(base, "model.pt")), [aria], recycle=3 << 30)
@@ -94,6 +95,23 @@ def cases() -> Iterator[Case]:
                 recycle=1 << 28,
             )
         yield _s3(base)
+
+
+def _streamed(base: str) -> Iterator[Case]:
+    """What keeps no tensor, from a URL and from the disk."""
+    files = [checkpoint("large", file) for file in ("model.pt", "tuned.pt")]
+    urls = [f"{base}/{file.relative_to(data.ROOT)}" for file in files]
+    operations = {
+        "verify": "assert ch.open(a).verify()",
+        "statistics": "ch.open(a).health()",
+        "diff": "ch.diff(a, b)",
+        "convert": "ch.convert(a, out)",
+        "port": "ch.save(ch.port(a, '{name} => {name} | T'), out)",
+    }
+    for title, timed in operations.items():
+        setup = OURS + f"path, other, out = {[*map(str, files), str(data.scratch('out.safetensors'))]}\n"
+        local = Contender("ours from disk", timed, setup + "a, b = path, other")
+        yield Case(f"{title}, nginx", Contender("ours", timed, setup + f"a, b = {urls}"), [local], recycle=1 << 29)
 
 
 def _s3(base: str) -> Case:

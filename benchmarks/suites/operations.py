@@ -4,9 +4,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.data import checkpoint
+from benchmarks.data import checkpoint, scratch
 from benchmarks.harness import Case, Contender
 from benchmarks.peers import ours, peer, with_path
+from benchmarks.suites.exploring import NUMPY_DIFF
 
 COMMAND = str(Path(sys.executable).with_name("checkpoint-hub"))
 NAME = "embeddings.word.weight"
@@ -105,6 +106,32 @@ def _commands() -> Iterator[Case]:
         "`verify`, whole process",
         Contender("ours", [COMMAND, "verify", path]),
         [Contender("python -m zipfile -t", [sys.executable, "-m", "zipfile", "-t", path])],
+    )
+    other, out = str(checkpoint("large", "tuned.pt")), str(scratch("out.safetensors"))
+    save = "import os, sys, torch, safetensors.torch as st; state = torch.load(sys.argv[1])\n"
+    synced = f"st.save_file(state, {out!r}); os.fsync(os.open({out!r}, os.O_RDONLY))"
+    turn = "state = {name: value.t().contiguous() for name, value in state.items()}\n"
+    rules = Path(out).with_name("transpose.rules")
+    rules.write_text("{name} => {name} | T\n")
+    for title, options, script in (
+        ("`convert`", [], save),
+        ("`convert --rules`", ["--rules", str(rules)], save + turn),
+    ):
+        yield Case(
+            f"{title}, whole process",
+            Contender("ours", [COMMAND, "convert", path, out, *options]),
+            [python("import torch, load, save_file, sync", script + synced)],
+        )
+    # The command's status is 1 where the files differ.
+    yield Case(
+        "`diff`, whole process",
+        Contender("ours", ["sh", "-c", '"$@"; test $? = 1', "sh", COMMAND, "diff", path, other]),
+        [
+            python(
+                "import torch, load, numpy",
+                f"import sys, torch, numpy as np; path, other = sys.argv[1], {other!r}" + NUMPY_DIFF,
+            )
+        ],
     )
 
 

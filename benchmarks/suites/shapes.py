@@ -21,6 +21,8 @@ def cases() -> Iterator[Case]:
         [peer("torch.load", "single", "model.pt")],
         recycle=5 << 30,
     )
+    uneven = [peer(name, "uneven", "model.pt") for name in ("torch.load", "ztensor, copied")]
+    yield Case("1.3 GB in 562 tensors of uneven sizes, torch", ours("uneven", "model.pt"), uneven)
     yield Case("bfloat16, torch", ours("large", "bfloat16.pt"), [peer("torch.load", "large", "bfloat16.pt")])
     transposed = [peer(name, "large", "transposed.pt") for name in ("torch.load, made contiguous", "torch.load")]
     yield Case("transposed views, torch", ours("large", "transposed.pt"), transposed, recycle=3 << 30)

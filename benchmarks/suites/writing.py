@@ -1,6 +1,5 @@
 """Converting and saving. Every contender ends with its files synced to disk."""
 
-import os
 from collections.abc import Iterator
 
 from benchmarks import data
@@ -40,7 +39,7 @@ _PEERS = {
 }  # fmt: skip
 
 
-def _prelude(source: object, name: str) -> str:
+def empty_folder(source: object, name: str) -> str:
     return _PRELUDE.format(folder=str(data.ROOT / "scratch"), source=str(source), name=name)
 
 
@@ -48,7 +47,8 @@ def _converting() -> Iterator[Case]:
     source = data.checkpoint("large", "model.pt")
     # The source is read once beforehand, so that every contender finds it in the page cache.
     prelude = (
-        _prelude(source, "out.safetensors") + "with open(source, 'rb') as file:\n    while file.read(1 << 24): pass\n"
+        empty_folder(source, "out.safetensors")
+        + "with open(source, 'rb') as file:\n    while file.read(1 << 24): pass\n"
     )
     copy = Contender("synced file copy", "shutil.copyfile(source, path); sync()", prelude, target=1 / 1.1)
     imports = "import torch; from safetensors.torch import save_file"
@@ -65,7 +65,7 @@ def _converting() -> Iterator[Case]:
 
 
 def _saving(model: str, title: str, formats: list[str]) -> Iterator[Case]:
-    prelude = _prelude(data.checkpoint(model, "model.npz"), "out.npz") + _ARRAYS
+    prelude = empty_folder(data.checkpoint(model, "model.npz"), "out.npz") + _ARRAYS
     for format in formats:
         peers = []
         if peer := _PEERS[format]:
@@ -81,33 +81,8 @@ def _saving(model: str, title: str, formats: list[str]) -> Iterator[Case]:
         )
 
 
-def _huge() -> Case:
-    """Ten copies of the large model. They are written by us, since `torch.save` would need them all in memory."""
-    import checkpoint_hub as ch
-
-    source = data.ROOT / "huge-model.pt" / "model.pt"
-    if not source.exists():
-        arrays = data.tensors("large")
-
-        class Copies(ch.TensorSource):
-            def names(self):
-                return [f"{copy}.{name}" for copy in range(10) for name in arrays]
-
-            def info(self, name):
-                return ch.TensorInfo(name, "float32", arrays[name[2:]].shape)
-
-            def read_many(self, names):
-                return {name: arrays[name[2:]].copy() for name in names}
-
-        ch.save(Copies(), source)
-    ours = Contender("ours", "ch.convert(source, path)", OURS + _prelude(source, "out.safetensors"))
-    return Case("convert 13 GB .pt to safetensors", ours)
-
-
 def cases() -> Iterator[Case]:
     yield from _converting()
     yield from _saving("large", "1.3 GB", list(_PEERS))
     yield from _saving("many", "50,000 tensors", ["safetensors", "torch"])
-    if os.environ.get("BENCH_HUGE") == "1":
-        yield _huge()
     data.scratch("")

@@ -18,21 +18,21 @@ if TYPE_CHECKING:
     from checkpoint_hub.api.filling import LoadReport
 
 
-class _Items(ItemsView[str, "Array"]):
+class _Items(ItemsView[str, Array]):
     _mapping: Checkpoint
 
     def __iter__(self) -> Iterator[tuple[str, Array]]:
         return self._mapping.stream(list(self._mapping))
 
 
-class _Values(ValuesView["Array"]):
+class _Values(ValuesView[Array]):
     _mapping: Checkpoint
 
     def __iter__(self) -> Iterator[Array]:
         return (array for _, array in self._mapping.items())
 
 
-class Checkpoint(Exploring, Mapping[str, "Array"]):
+class Checkpoint(Exploring, Mapping[str, Array]):
     """A lazy mapping from names to numpy arrays. Only asking for values reads any."""
 
     # Mapping's own would read every tensor.

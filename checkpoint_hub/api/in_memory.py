@@ -91,7 +91,7 @@ class InMemory(TensorSource):
     def read_many(self, names: Sequence[str]) -> dict[str, Array]:
         return {name: copied(self._plain(name)) for name in names}
 
-    def chunks(self, names: Sequence[str]) -> Generator[Chunk, None, None]:
+    def chunks(self, names: Sequence[str]) -> Generator[Chunk]:
         """These only lend the caller's memory, for a writer to read."""
 
         def fetch(batch: list[str]) -> Iterator[tuple[str, Array]]:

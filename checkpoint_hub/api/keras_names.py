@@ -18,7 +18,7 @@ class _Recorder:
     def __bool__(self) -> bool:
         return True
 
-    def make(self, path: str, metadata: Any = None) -> "_Recorder":
+    def make(self, path: str, metadata: Any = None) -> _Recorder:
         return _Recorder(self._found, path.replace("\\", "/"))
 
     def __setitem__(self, key: str, variable: Any) -> None:

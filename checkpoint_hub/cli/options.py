@@ -6,14 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import wraps
 from math import inf
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from checkpoint_hub.api.checkpoint import Checkpoint
 from checkpoint_hub.model.limits import Limits
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 _OBJECT = re.compile(r"\{.*:.*\}", re.DOTALL)
 
@@ -81,7 +79,7 @@ def opening_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_options
 
 
-def selection_options(command: Command) -> Command:
+def selection_options[Command: Callable[..., Any]](command: Command) -> Command:
     """Adds `patterns` and `exclude`, for `selected`."""
     select = click.option(
         "--select", "-s", "patterns", multiple=True, metavar="PATTERN", help="Only these names; * and ? are special."

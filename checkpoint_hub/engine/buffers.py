@@ -39,7 +39,7 @@ def _map(size: int) -> tuple[mmap.mmap, int]:
     """A mapping, and where in it `size` bytes start."""
     try:
         pages = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    except (OSError, OverflowError):
+    except OSError, OverflowError:
         raise MemoryError from None
     start, tail = -_address(pages) % _HUGE_PAGE, size % _HUGE_PAGE
     # A huge page over the tail would be resident but unused, so that is faulted in at once. Some kernels do neither.

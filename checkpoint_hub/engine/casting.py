@@ -96,8 +96,8 @@ class Cast(View):
     def read_slice(self, name: str, index: Any) -> Array:
         return self._cast(name, self.source.read_slice(name, index))
 
-    def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array], None, None]:
+    def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array]]:
         return ((name, self._cast(name, array)) for name, array in self.source.stream(names))
 
-    def chunks(self, names: Sequence[str]) -> Generator[Chunk, None, None]:
+    def chunks(self, names: Sequence[str]) -> Generator[Chunk]:
         return (Chunk(name, self._cast(name, values), start) for name, values, start in self.source.chunks(names))

@@ -1,7 +1,5 @@
 """What goes into one file, and its tensors as runs of bytes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field

@@ -36,14 +36,14 @@ class Dequantized(View):
         gguf = require("gguf", "gguf", f"Dequantising {how.type} blocks")
         try:
             real = gguf.quants.dequantize(stored, gguf.GGMLQuantizationType[how.type])
-        except (KeyError, RuntimeError):
+        except KeyError, RuntimeError:
             advice = "Upgrade it, or read the raw blocks without dequantize()."
             raise UnsupportedTensorError(
                 f"{self.details.name}: gguf cannot decode {name!r}, of type {how.type}. {advice}"
             ) from None
         return np.ascontiguousarray(real, np.float32).reshape(self.info(name).shape)
 
-    def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array], None, None]:
+    def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array]]:
         return ((name, self._real(name, stored)) for name, stored in self.source.stream(names))
 
     def read_many(self, names: Sequence[str]) -> dict[str, Array]:
@@ -54,5 +54,5 @@ class Dequantized(View):
             return self.source.read_slice(name, index)
         return TensorSource.read_slice(self, name, index)
 
-    def chunks(self, names: Sequence[str]) -> Generator[Chunk, None, None]:
+    def chunks(self, names: Sequence[str]) -> Generator[Chunk]:
         return TensorSource.chunks(self, names)

@@ -117,13 +117,13 @@ class FileSource(TensorSource):
             reader.prepare(locations)
             return wanted.finish((reader.mapped(locations) if self._mmap else reader.read(locations))[0])
 
-    def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array], None, None]:
+    def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array]]:
         return ((name, array) for name, array, _ in self._stream(names, in_pieces=False))
 
-    def chunks(self, names: Sequence[str]) -> Generator[Chunk, None, None]:
+    def chunks(self, names: Sequence[str]) -> Generator[Chunk]:
         return (Chunk(name, array.reshape(-1), start) for name, array, start in self._stream(names, in_pieces=True))
 
-    def _stream(self, names: Sequence[str], in_pieces: bool) -> Generator[tuple[str, Array, int], None, None]:
+    def _stream(self, names: Sequence[str], in_pieces: bool) -> Generator[tuple[str, Array, int]]:
         locations = self._locations(names)
 
         def read(

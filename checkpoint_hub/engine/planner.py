@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from operator import itemgetter
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from checkpoint_hub.model.locations import Record
 from checkpoint_hub.storage.blob import MIB, PIECE, Blob
 
 #: Is handed the bytes of a segment, which are gone once it returns.
-Sink: TypeAlias = Callable[[memoryview], None]
+type Sink = Callable[[memoryview], None]
 #: A record, and the offset in the blob and size of some of its bytes.
-Part: TypeAlias = tuple[Record, int, int]
+type Part = tuple[Record, int, int]
 #: Offset in the blob, size, where the bytes go (None: nowhere), and the record whose checksum they count towards.
 #: A segment of at most `PIECE` bytes may hold parts of several records.
-Segment: TypeAlias = tuple[int, int, memoryview | Sink | None, Record | list[Part] | None]
+type Segment = tuple[int, int, memoryview | Sink | None, Record | list[Part] | None]
 
 _SHORTEST_SPAN = 1 * MIB
 #: Systems take 1,024 buffers in one read.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress
 from math import prod
 from operator import not_
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 
@@ -23,8 +23,6 @@ from checkpoint_hub.model.locations import Assembled, Decoded, Deferred, Locatio
 from checkpoint_hub.storage.blob import MIB, Blob
 from checkpoint_hub.storage.checksums import mismatch
 from checkpoint_hub.storage.parallel import CORES, WORTH_A_THREAD, run_all
-
-Kind = TypeVar("Kind", bound=Location)
 
 #: Decoding holds both the stored bytes and the result, so it goes in waves of this much.
 _DECODE_WAVE = 48 * MIB
@@ -234,7 +232,7 @@ def _resolved(location: Location) -> Location:
     return location
 
 
-def _of_kind(kind: type[Kind], locations: Iterable[Location]) -> list[Kind]:
+def _of_kind[Kind: Location](kind: type[Kind], locations: Iterable[Location]) -> list[Kind]:
     return [location for location in dict.fromkeys(locations) if isinstance(location, kind)]
 
 

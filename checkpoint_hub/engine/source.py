@@ -1,19 +1,15 @@
 """TensorSource: what files and lazy views have in common, and all that writers and tools may rely on."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from checkpoint_hub.model.catalog import Details
 from checkpoint_hub.model.dtypes import Array
 from checkpoint_hub.model.errors import CheckpointError, UnsupportedTensorError, no_such_tensor
 from checkpoint_hub.model.info import TensorInfo, VerifyReport
 from checkpoint_hub.storage.parallel import one_ahead
-
-Item = TypeVar("Item")
 
 #: A stream holds about three batches: one being used, one being read, and one on its way out.
 STREAM_BATCH = 32 << 20
@@ -29,7 +25,7 @@ class Chunk(NamedTuple):
     start: int
 
 
-def batched(items: Iterable[Item], size_of: Callable[[Item], int], most: int) -> Iterator[list[Item]]:
+def batched[Item](items: Iterable[Item], size_of: Callable[[Item], int], most: int) -> Iterator[list[Item]]:
     """Runs of items that are together no larger than `most`. A larger item stands alone."""
     batch: list[Item] = []
     total = 0
@@ -72,14 +68,14 @@ class TensorSource(ABC):
         wanted = selection(index, self.info(name).shape)
         return wanted.finish(cut(self.read_many([name])[name], wanted.box))
 
-    def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array], None, None]:
+    def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array]]:
         """Whole tensors, in this order, in bounded memory, reading ahead."""
         batches = batched(names, lambda name: self.info(name).nbytes, STREAM_BATCH)
         for arrays in one_ahead(partial(self.read_many, batch) for batch in batches):
             for name in list(arrays):
                 yield name, arrays.pop(name)
 
-    def chunks(self, names: Sequence[str]) -> Generator[Chunk, None, None]:
+    def chunks(self, names: Sequence[str]) -> Generator[Chunk]:
         """Like `stream`, but a large tensor may come in pieces. Each tensor gives at least one.
 
         A checksum is checked before a tensor's last piece comes, so discard the earlier ones on an error.

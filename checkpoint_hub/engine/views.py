@@ -1,7 +1,5 @@
 """Lazy views of another TensorSource."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Generator, Sequence
 from dataclasses import replace
@@ -36,10 +34,10 @@ class View(TensorSource):
     def read_slice(self, name: str, index: Any) -> Array:
         return self.source.read_slice(name, index)
 
-    def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array], None, None]:
+    def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array]]:
         return self.source.stream(names)
 
-    def chunks(self, names: Sequence[str]) -> Generator[Chunk, None, None]:
+    def chunks(self, names: Sequence[str]) -> Generator[Chunk]:
         return self.source.chunks(names)
 
     def verify_tensors(self, names: Sequence[str]) -> VerifyReport:
@@ -114,8 +112,8 @@ class Selected(View):
     def read_slice(self, name: str, index: Any) -> Array:
         return self.source.read_slice(self._own([name])[0], index)
 
-    def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array], None, None]:
+    def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array]]:
         return self.source.stream(self._own(names))
 
-    def chunks(self, names: Sequence[str]) -> Generator[Chunk, None, None]:
+    def chunks(self, names: Sequence[str]) -> Generator[Chunk]:
         return self.source.chunks(self._own(names))

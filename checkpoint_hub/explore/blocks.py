@@ -1,12 +1,10 @@
 """Arithmetic on a stream of tensors: in blocks that stay in the cache, on every core, in bounded memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from fractions import Fraction
 from math import frexp, inf, isqrt
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +12,6 @@ from checkpoint_hub.engine.dequantizing import Dequantized
 from checkpoint_hub.engine.source import Chunk, TensorSource, batched
 from checkpoint_hub.model.dtypes import Array
 from checkpoint_hub.storage.parallel import CORES, run_all
-
-Key = TypeVar("Key")
-Result = TypeVar("Result")
 
 BLOCK = 1 << 17
 _WAVE = 64 * BLOCK
@@ -43,7 +38,7 @@ class Scratch:
         return target
 
 
-def real_blocks(source: TensorSource, names: Sequence[str]) -> Generator[Chunk, None, None]:
+def real_blocks(source: TensorSource, names: Sequence[str]) -> Generator[Chunk]:
     """Each tensor's values, dequantised if need be, in at least one block."""
     real = Dequantized(source)
     quantized = dict.fromkeys(name for name in names if source.info(name).quantization)
@@ -59,7 +54,7 @@ def real_blocks(source: TensorSource, names: Sequence[str]) -> Generator[Chunk, 
                 end = start + values.size
 
 
-def map_blocks(
+def map_blocks[Result, Key](
     function: Callable[..., Result], blocks: Iterable[tuple[Key, tuple[Array, ...]]]
 ) -> Iterator[tuple[Key, Result]]:
     """`function(scratch, *arrays)` for each block, in order."""

@@ -1,7 +1,5 @@
 """What differs between two checkpoints."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import astuple, dataclass, fields
 from math import isfinite

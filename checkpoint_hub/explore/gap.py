@@ -1,7 +1,5 @@
 """How far apart two tensors' values are. Blocks are measured apart, and their gaps add up."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction

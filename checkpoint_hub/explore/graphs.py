@@ -1,7 +1,5 @@
 """A stored graph as tables and as Graphviz DOT."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from checkpoint_hub.explore.report import Report, Table

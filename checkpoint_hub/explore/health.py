@@ -1,7 +1,5 @@
 """The statistics of every tensor, and which of them deserve a look."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A tensor as a small grid, built from its blocks as they pass."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from math import prod
 

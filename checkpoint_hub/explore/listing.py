@@ -1,7 +1,5 @@
 """A scripted model's generated code, each line beside the Python that it came from."""
 
-from __future__ import annotations
-
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator

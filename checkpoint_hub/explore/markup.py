@@ -63,7 +63,7 @@ class Drawn(str):
 
     html: str
 
-    def __new__(cls, text: str, markup: str) -> "Drawn":
+    def __new__(cls, text: str, markup: str) -> Drawn:
         drawn = super().__new__(cls, text)
         drawn.html = markup
         return drawn

@@ -1,7 +1,5 @@
 """The view of a whole checkpoint, from its index alone."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Comparing tensors in pairs, and finding those that were transposed or renamed."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_left
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Histograms and heat maps as SVG and PNG, with no plotting library."""
 
-from __future__ import annotations
-
 import struct
 import zlib
 from base64 import b64encode

@@ -1,7 +1,5 @@
 """Reports: a title, a few facts and some tables, which show alike in a terminal and in a notebook."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass

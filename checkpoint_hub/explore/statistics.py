@@ -1,7 +1,5 @@
 """The statistics of one tensor."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace

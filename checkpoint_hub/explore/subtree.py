@@ -1,7 +1,5 @@
 """A lazy view of one branch of the tree."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Generator, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -80,10 +78,10 @@ class Subtree(View):
     def read_slice(self, name: str, index: Any) -> Array:
         return self.source.read_slice(self._full([name])[0], index)
 
-    def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array], None, None]:
+    def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array]]:
         return ((self._short(name), array) for name, array in self.source.stream(self._full(names)))
 
-    def chunks(self, names: Sequence[str]) -> Generator[Chunk, None, None]:
+    def chunks(self, names: Sequence[str]) -> Generator[Chunk]:
         return (chunk._replace(name=self._short(chunk.name)) for chunk in self.source.chunks(self._full(names)))
 
     def verify_tensors(self, names: Sequence[str]) -> VerifyReport:

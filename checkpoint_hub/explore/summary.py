@@ -1,7 +1,5 @@
 """One pass over a tensor's values. Blocks are summarised apart, and their summaries add up without loss."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """Names as a tree, with repeated blocks folded. Only as much of it is built as will be shown."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

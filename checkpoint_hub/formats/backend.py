@@ -5,8 +5,8 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
 
 from checkpoint_hub.model.catalog import Catalog
 from checkpoint_hub.model.dtypes import Array
@@ -28,8 +28,6 @@ from checkpoint_hub.storage.folder import Folder, LoneFile, inside
 if TYPE_CHECKING:
     from checkpoint_hub.engine.reader import Reader
     from checkpoint_hub.storage.zip import ZipArchive
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -60,9 +58,6 @@ class Context:
 
     def __init__(self, blob: Blob, path: str, scope: Scope, depth: int = 0) -> None:
         self.blob, self.path, self.scope, self.depth = blob, path, scope, depth
-        # Not cached properties: Python 3.11 takes one lock for all instances, and shards would be opened in turn.
-        self._head = self._tail = b""
-        self._zip: ZipArchive | None = None
 
     @classmethod
     def of_bytes(cls, data: bytes, name: str) -> Context:
@@ -94,30 +89,28 @@ class Context:
         """The caller's `backend_options`."""
         return self.scope.options
 
-    @property
+    @cached_property
     def head(self) -> bytes:
         """The first 64 KiB."""
-        self._head = self._head or self.blob.head()
-        return self._head
+        return self.blob.head()
 
-    @property
+    @cached_property
     def tail(self) -> bytes:
         """The last 64 KiB."""
-        self._tail = self._tail or (self.head if self.size <= HEAD else self.blob.read(self.size - HEAD, HEAD))
-        return self._tail
+        return self.head if self.size <= HEAD else self.blob.read(self.size - HEAD, HEAD)
 
-    @property
+    @cached_property
     def zip(self) -> ZipArchive:
         from checkpoint_hub.storage.zip import ZipArchive
 
-        self._zip = self._zip or ZipArchive(self.blob, self.scope.access, self.tail)
-        return self._zip
+        return ZipArchive(self.blob, self.scope.access, self.tail)
 
     def read(self, offset: int, size: int) -> bytes:
         """Part of the index. Tensor bytes are for the engine to read."""
         self.blob.check_range(offset, size)
         self.limits.check("max_index_bytes", size, self.name, "the size of its index")
-        for kept, start in ((self._head, 0), (self._tail, max(self.size - HEAD, 0))):
+        for end, start in (("head", 0), ("tail", max(self.size - HEAD, 0))):
+            kept: bytes = vars(self).get(end, b"")
             if kept and start <= offset <= start + len(kept) - size:
                 return kept[offset - start : offset - start + size]
         return self.blob.read(offset, size)
@@ -176,7 +169,7 @@ class Context:
             advice = "Put all of the checkpoint's files in one folder."
             raise CheckpointNotFoundError(f"{file.name} is missing, and {self.name} needs it. {advice}") from error
 
-    def lazily(self, what: str, compute: Callable[[], Result]) -> Callable[[], Result]:
+    def lazily[Result](self, what: str, compute: Callable[[], Result]) -> Callable[[], Result]:
         """For labels, graphs and code: `compute` runs at the first use, and its failures are typed."""
 
         @cache

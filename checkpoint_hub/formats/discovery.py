@@ -225,8 +225,12 @@ def _whole(found: Found) -> Found:
     """A shard that has lost its index must not pass for its folder's checkpoint."""
     shard = _INDEXED_SHARD.search(found.file.path)
     if shard and int(shard[1]) > 1 and found.backend.name not in ("gguf", "tf-bundle"):
-        advice = "Put the *.index.json file beside it, or open the shard by its own name."
-        raise CheckpointNotFoundError(f"{found.file.name} is one of {int(shard[1])} shards, with no index. {advice}")
+        advice = (
+            "Put the *.index.json file beside it and check that it is plain JSON, or open the shard by its own name."
+        )
+        raise CheckpointNotFoundError(
+            f"{found.file.name} is one of {int(shard[1])} shards, with no index that can be read. {advice}"
+        )
     return found
 
 

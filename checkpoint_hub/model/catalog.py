@@ -1,7 +1,5 @@
 """What a backend returns: every name in a file, and where its bytes lie."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property

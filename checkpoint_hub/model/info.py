@@ -1,7 +1,5 @@
 """What a checkpoint says about its tensors, graphs and code."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod

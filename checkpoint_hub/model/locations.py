@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from math import prod
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
@@ -17,8 +17,8 @@ from checkpoint_hub.model.dtypes import ITEMSIZE, Array
 if TYPE_CHECKING:
     from checkpoint_hub.storage.blob import Blob
 
-Shape: TypeAlias = tuple[int, ...]
-Algorithm: TypeAlias = Literal["crc32", "crc32c"]
+type Shape = tuple[int, ...]
+type Algorithm = Literal["crc32", "crc32c"]
 
 
 class Record(Struct, eq=False):

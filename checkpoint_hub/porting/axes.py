@@ -1,7 +1,5 @@
 """einops-style axis patterns. einops itself cannot give a result's shape without an array, or copy in blocks."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from itertools import starmap

@@ -3,8 +3,6 @@
 Each rule matches its own links' sources and no others, so their order does not matter.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
@@ -13,13 +11,10 @@ from functools import lru_cache
 from itertools import takewhile
 from math import gcd
 from textwrap import wrap
-from typing import TypeVar
 
 from checkpoint_hub.model.text import printable
 from checkpoint_hub.porting.patterns import DROP, MISSING, Pattern, escape, guarded
 from checkpoint_hub.porting.plan import VARIABLE_SUFFIX, Spellings
-
-Item = TypeVar("Item")
 
 _NUMBER = re.compile(r"(?<![0-9])(0|[1-9][0-9]{0,8})(?![0-9])")
 #: An escape or a capture is never cut in two.
@@ -38,7 +33,7 @@ class Link:
     doubt: str = ""
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Hashable, list[Item]]:
+def grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Hashable, list[Item]]:
     groups: dict[Hashable, list[Item]] = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

@@ -1,7 +1,5 @@
 """Comparing two models' activations, to find where a port goes wrong."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -1,13 +1,11 @@
 """Name patterns: literal text, `*`, captures and lists."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from checkpoint_hub.porting.arithmetic import Expression
 from checkpoint_hub.porting.errors import Misfit
@@ -31,10 +29,10 @@ class Text(NamedTuple):
     name: str
 
 
-Piece: TypeAlias = "str | Text | Expression"
-Captures: TypeAlias = Mapping[str, int | str]
+type Piece = str | Text | Expression
+type Captures = Mapping[str, int | str]
 #: The alternatives of a list. Text outside lists is the only alternative of its own.
-Choices: TypeAlias = "list[tuple[Piece, ...]]"
+type Choices = list[tuple[Piece, ...]]
 
 
 def escape(text: str) -> str:

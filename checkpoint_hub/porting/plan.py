@@ -1,7 +1,5 @@
 """Matching rules against a source's headers, and finding every problem before a tensor is read."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The lazy view that carries out a plan."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Generator, Sequence
 from contextlib import closing
@@ -94,7 +92,7 @@ class Ported(TensorSource):
     def _failure(self, move: Move, cause: str) -> UnsupportedTensorError:
         return UnsupportedTensorError(f"{self.details.name}: porting {move.sources[0]!r} (line {move.line}): {cause}")
 
-    def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array], None, None]:
+    def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array]]:
         # Neighbours that come from one split stay together, so that it is fetched once.
         runs = [list(run) for _, run in groupby(names, self._move)]
         batches = batched(runs, lambda run: sum(self.source.info(n).nbytes for n in self._inputs(run[0])), STREAM_BATCH)
@@ -119,7 +117,7 @@ class Ported(TensorSource):
             return self.source.read_slice(self._inputs(name)[0], index)
         return super().read_slice(name, index)
 
-    def chunks(self, names: Sequence[str]) -> Generator[Chunk, None, None]:
+    def chunks(self, names: Sequence[str]) -> Generator[Chunk]:
         for in_pieces, group in groupby(names, lambda n: self._is_renamed(n) and self.info(n).nbytes > STREAM_BATCH):
             if in_pieces:
                 for name in group:

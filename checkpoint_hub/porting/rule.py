@@ -1,7 +1,5 @@
 """One rule: `source => target | step | step`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product

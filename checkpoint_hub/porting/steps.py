@@ -1,7 +1,5 @@
 """What a rule can do to its tensors. Each step knows its result's shape, how to run, and how to be undone."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate

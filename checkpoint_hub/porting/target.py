@@ -1,7 +1,5 @@
 """The names and shapes that a port must produce."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """The steps that change values, and not just their places."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -5,15 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from checkpoint_hub.model.limits import Limits
 from checkpoint_hub.storage.blob import Blob
 
 if TYPE_CHECKING:
     from checkpoint_hub.storage.cache import Cache
-
-AnyBlob = TypeVar("AnyBlob", bound=Blob)
 
 
 @dataclass(eq=False, repr=False)
@@ -28,7 +26,7 @@ class Access:
     closed: threading.Event = field(default_factory=threading.Event)
     _closers: list[Callable[[], None]] = field(default_factory=list)
 
-    def own(self, blob: AnyBlob) -> AnyBlob:
+    def own[AnyBlob: Blob](self, blob: AnyBlob) -> AnyBlob:
         self.on_close(blob.close)
         return blob
 

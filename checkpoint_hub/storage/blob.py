@@ -1,7 +1,5 @@
 """A Blob is one version of one file: a size, and reads by position that give exactly those bytes or raise."""
 
-from __future__ import annotations
-
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence

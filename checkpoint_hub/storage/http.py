@@ -258,7 +258,7 @@ class HttpFolder(Folder):
         url = self._url(f"{path}/" if path else "")
         try:
             page = self._client.text(url, printable(redacted(url)))
-        except (CheckpointNotFoundError, AccessDeniedError):
+        except CheckpointNotFoundError, AccessDeniedError:
             return None
         links = (unquote(html.unescape(link)).removeprefix("./") for link in re.findall(r'href="([^"?#:]+)"', page))
         return sorted({link for link in links if re.fullmatch(r"[^/\\]+/?", link) and link.strip("./")}) or None

@@ -23,9 +23,8 @@ _MOST_HELD_DESCRIPTORS = 128
 
 def _descriptor_filler(descriptor: int, offset: int, name: str) -> Fill:
     if not _POSITIONED_READS:
-        file = io.FileIO(descriptor, closefd=False)
-        file.seek(offset)
-        return filler(file.readinto, name)
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        return filler(partial(os.readinto, descriptor), name)
 
     def read_some(*buffers: memoryview) -> int:
         nonlocal offset
@@ -161,7 +160,7 @@ class FileObjectBlob(Blob):
                 position = self._file.tell()
                 yield
                 self._file.seek(position)
-            except (io.UnsupportedOperation, AttributeError):
+            except io.UnsupportedOperation, AttributeError:
                 raise OptionError(f"{self.name} cannot seek and read. Pass a path, a URL or io.BytesIO.") from None
             except Exception as error:
                 raise from_os_error(

@@ -3,17 +3,13 @@
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
-from typing import Generic, TypeVar
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = os.process_cpu_count() or 1
 #: Fewer bytes than this are read or copied in the time that starting a thread and sharing the interpreter with it take.
 WORTH_A_THREAD = 2 << 20
 
 
-def run_all(function: Callable[[Item], Result], items: Sequence[Item], workers: int) -> list[Result]:
+def run_all[Item, Result](function: Callable[[Item], Result], items: Sequence[Item], workers: int) -> list[Result]:
     """`function` of each item, in order. After a failure no more start, and the earliest item's error is raised."""
     if workers < 2 or len(items) < 2:
         return [function(item) for item in items]
@@ -48,7 +44,7 @@ def run_all(function: Callable[[Item], Result], items: Sequence[Item], workers: 
     return [results[position] for position in range(len(items))]
 
 
-class _Background(threading.Thread, Generic[Result]):
+class _Background[Result](threading.Thread):
     def __init__(self, task: Callable[[], Result]) -> None:
         super().__init__(daemon=True)
         self._task = task
@@ -68,7 +64,7 @@ class _Background(threading.Thread, Generic[Result]):
         return self._outcome.pop()
 
 
-def one_ahead(tasks: Iterable[Callable[[], Result]]) -> Generator[Result, None, None]:
+def one_ahead[Result](tasks: Iterable[Callable[[], Result]]) -> Generator[Result]:
     """Each task's result, in order. Tasks never overlap each other; the next runs while the caller uses this one."""
     running: _Background[Result] | None = None
     try:

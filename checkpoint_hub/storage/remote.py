@@ -1,7 +1,5 @@
 """Range reads over a network, trusting nothing: every reply must say which bytes of which version it holds."""
 
-from __future__ import annotations
-
 import re
 import threading
 import zlib

@@ -1,7 +1,5 @@
 """What an HTTP reply says, and when to ask again."""
 
-from __future__ import annotations
-
 import random
 import re
 import time
@@ -84,7 +82,7 @@ def _wait(headers: Mapping[str, str]) -> float:
     text = headers.get("retry-after", "")
     try:
         return float(text) if text.isdigit() else parsedate_to_datetime(text).timestamp() - time.time()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return 0
 
 

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from typing import IO, NamedTuple, TypeAlias
+from typing import IO, NamedTuple
 
 from checkpoint_hub.model.errors import CheckpointNotFoundError, OptionError
 from checkpoint_hub.model.text import printable
@@ -11,7 +11,7 @@ from checkpoint_hub.storage.folder import Folder, LoneFile
 from checkpoint_hub.storage.local import LocalFolder, blob_of_file
 from checkpoint_hub.storage.urls import check_host, hub_url, local_path, redacted, scheme_of
 
-Url: TypeAlias = str | os.PathLike[str] | IO[bytes]
+type Url = str | os.PathLike[str] | IO[bytes]
 
 #: fsspec's caches serve stale and half-fetched files, so ours stands in for them.
 _CACHE_LINKS = ("simplecache", "filecache", "blockcache", "cached")
@@ -23,7 +23,7 @@ class Address(NamedTuple):
     #: Leads here again from any working directory. None for a file object.
     url: str | None
     #: The files that hold this address, where it lies inside an archive.
-    container: "Address | None" = None
+    container: Address | None = None
 
 
 def resolve(url: Url, access: Access) -> Address:

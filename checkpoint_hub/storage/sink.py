@@ -1,14 +1,13 @@
 """A Sink takes one file's bytes, front to back."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeAlias
 
 from checkpoint_hub.model.locations import Algorithm
 from checkpoint_hub.storage.blob import KIB, MIB
 from checkpoint_hub.storage.checksums import updater
 
 #: A memoryview here is flat, and counts bytes.
-Bytes: TypeAlias = bytes | bytearray | memoryview
+type Bytes = bytes | bytearray | memoryview
 
 #: Copying this much into a shared buffer is cheaper than a system call.
 _SMALL = 64 * KIB

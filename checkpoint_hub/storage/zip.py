@@ -1,7 +1,5 @@
 """The zip directory. Ours, because `zipfile` refuses torch's files without CRCs and cannot read by range."""
 
-from __future__ import annotations
-
 import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence

@@ -153,3 +153,14 @@ def test_hdf5_values_that_are_not_stored_as_numpy_stores_them(tmp_path, userbloc
         file.create_dataset("unwritten", (2,), "f4", fillvalue=7)
     found = {name: array.tolist() for name, array in ch.load(tmp_path / "model.h5").items()}
     assert found == {"biased": [1.5, -2], "narrow": [-3, 5], "unwritten": [7, 7], "\udcff": [b"a", b"bc"]}
+
+
+def test_hdf5_with_an_unknown_filter_and_odd_attributes(tmp_path):
+    with h5py.File(tmp_path / "model.h5", "w") as file:
+        file["plain"] = np.arange(3)
+        file.create_dataset("packed", (4,), "u1", compression=300, allow_unknown_filter=True)
+        file.attrs.update(empty=h5py.Empty("f4"), reference=file["plain"].ref, epoch=2)
+    with ch.open(tmp_path / "model.h5") as checkpoint:
+        assert_equal(checkpoint.load(), {"plain": np.arange(3)})
+        assert "filter 300" in checkpoint.skipped["packed"]
+        assert checkpoint.metadata == {"empty": None, "reference": None, "epoch": 2}

@@ -1,5 +1,6 @@
 """Files that the other frameworks write here and now, against what they read from them."""
 
+import struct
 import subprocess
 import sys
 
@@ -47,6 +48,28 @@ def test_tensorflow_v1(tmp_path):
     values = PLAIN | {"large": RANDOM.standard_normal((300, 1000), np.float32)}
     tf.raw_ops.Save(filename=str(tmp_path / "model"), tensor_names=list(values), data=list(values.values()))
     assert_equal(by_name(ch.load(tmp_path / "model")), by_name(values))
+
+
+def test_tensorflow_v1_with_thousands_of_tensors_in_a_block(tmp_path):
+    values = {f"v{at:05}": np.float32([at]) for at in range(20_000)}
+    tf.raw_ops.Save(filename=str(tmp_path / "model"), tensor_names=list(values), data=list(values.values()))
+    assert_equal(ch.load(tmp_path / "model"), values)
+
+
+def test_onnx_with_latin1_names_and_unpacked_numbers(tmp_path):
+    packed = helper.make_tensor("caf?", onnx.TensorProto.FLOAT, [3], [1.0, 2.0, 3.0])
+    model = helper.make_model(helper.make_graph([], "main", [], [], [packed]), doc_string="caf?")
+    numbers = [struct.pack("<f", value) for value in packed.float_data]
+    # One field for each number is a byte longer here, which the name gives up.
+    data = model.SerializeToString().replace(
+        b"\x22\x0c" + b"".join(numbers) + b"B\x04c", b"\x25".join([b"", *numbers]) + b"B\x03"
+    )
+    (tmp_path / "model.onnx").write_bytes(data.replace(b"af?", b"af\xe9"))
+    [theirs] = onnx.load(tmp_path / "model.onnx").graph.initializer
+    assert theirs.name == b"af\xe9"
+    with ch.open(tmp_path / "model.onnx") as checkpoint:
+        assert_equal(checkpoint.load(), {"af\udce9": numpy_helper.to_array(theirs)})
+        assert checkpoint.metadata["doc_string"] == "caf\udce9"
 
 
 @pytest.mark.parametrize("name", ["model.keras", "model.weights.h5", "model.h5", "model.weights.json"])

@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 _PRELUDE = """
-import resource, sys, h5py, numpy, checkpoint_hub as ch
+import contextlib, resource, sys, numpy, checkpoint_hub as ch
+with contextlib.suppress(ImportError): import h5py
 in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (in_use + ({megabytes} << 20),) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, ({seconds},) * 2)

@@ -47,15 +47,17 @@ def command(
     opening: dict[str, Any],
     **saving: Any,
 ) -> None:
-    """Write a checkpoint in another format, in bounded memory.
+    """W
+    from __future__ import annotations
+    rite a checkpoint in another format, in bounded memory.
 
-    \b
-    Examples:
-      checkpoint-hub convert model.pt model.safetensors
-      checkpoint-hub convert model.pt out/ --dtype bfloat16 --max-shard-size 5GB
-      checkpoint-hub convert run/ckpt-10 s3://bucket/model.pt --exclude '*Adam*'
-      checkpoint-hub convert model.pt tf/model --to tf-bundle --object-graph
-      checkpoint-hub convert run/ckpt-10 model.pt --rules port.rules --target fresh.pt --dry-run
+        \b
+        Examples:
+          checkpoint-hub convert model.pt model.safetensors
+          checkpoint-hub convert model.pt out/ --dtype bfloat16 --max-shard-size 5GB
+          checkpoint-hub convert run/ckpt-10 s3://bucket/model.pt --exclude '*Adam*'
+          checkpoint-hub convert model.pt tf/model --to tf-bundle --object-graph
+          checkpoint-hub convert run/ckpt-10 model.pt --rules port.rules --target fresh.pt --dry-run
     """
     from checkpoint_hub.api.write_inputs import options_for
 
@@ -76,7 +78,7 @@ def command(
     print_json(report) if as_json else _print(report)
 
 
-def _print(report: "SaveReport") -> None:
+def _print(report: SaveReport) -> None:
     graph = f", {counted(report.operators, 'operator')}" if report.operators else ""
     size = f"{byte_size(report.nbytes)} in {counted(len(report.files), 'file')}"
     say(f"Wrote {report.url}: {report.format}, {counted(len(report.names), 'tensor')}{graph}, {size}", fg="green")

@@ -21,7 +21,7 @@ def _index(_: click.Context, __: click.Parameter, text: str | None) -> tuple[Any
 
     try:
         return tuple(item(part.strip()) for part in (text or "").strip().strip("[]").split(",") if part.strip())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise click.BadParameter("write it as in numpy, such as '10:20, :4'") from None
 
 

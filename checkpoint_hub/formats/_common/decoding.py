@@ -1,7 +1,5 @@
 """Elements that are not stored as an array's are. numpy is imported only once something is decoded."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from math import prod
 

@@ -19,6 +19,11 @@ def varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
     raise ValueError("a varint is too long")
 
 
+def text(field: bytes) -> str:
+    """Bytes that are not UTF-8 stay distinct, as surrogates."""
+    return field.decode(errors="surrogateescape")
+
+
 def encode_varint(value: int) -> bytes:
     groups = bytearray()
     while value >= 0x80:

@@ -1,7 +1,8 @@
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -9,9 +10,9 @@ class Pair(_message.Message):
     __slots__ = ("key", "value")
     KEY_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
-    key: str
-    value: str
-    def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    key: bytes
+    value: bytes
+    def __init__(self, key: _Optional[bytes] = ..., value: _Optional[bytes] = ...) -> None: ...
 
 class Model(_message.Message):
     __slots__ = ("ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string", "graph", "opset_import", "metadata_props", "functions")
@@ -19,9 +20,9 @@ class Model(_message.Message):
         __slots__ = ("domain", "version")
         DOMAIN_FIELD_NUMBER: _ClassVar[int]
         VERSION_FIELD_NUMBER: _ClassVar[int]
-        domain: str
+        domain: bytes
         version: int
-        def __init__(self, domain: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+        def __init__(self, domain: _Optional[bytes] = ..., version: _Optional[int] = ...) -> None: ...
     class Function(_message.Message):
         __slots__ = ("node",)
         NODE_FIELD_NUMBER: _ClassVar[int]
@@ -38,16 +39,16 @@ class Model(_message.Message):
     METADATA_PROPS_FIELD_NUMBER: _ClassVar[int]
     FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
     ir_version: int
-    producer_name: str
-    producer_version: str
-    domain: str
+    producer_name: bytes
+    producer_version: bytes
+    domain: bytes
     model_version: int
-    doc_string: str
+    doc_string: bytes
     graph: Graph
     opset_import: _containers.RepeatedCompositeFieldContainer[Model.Opset]
     metadata_props: _containers.RepeatedCompositeFieldContainer[Pair]
     functions: _containers.RepeatedCompositeFieldContainer[Model.Function]
-    def __init__(self, ir_version: _Optional[int] = ..., producer_name: _Optional[str] = ..., producer_version: _Optional[str] = ..., domain: _Optional[str] = ..., model_version: _Optional[int] = ..., doc_string: _Optional[str] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., opset_import: _Optional[_Iterable[_Union[Model.Opset, _Mapping]]] = ..., metadata_props: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., functions: _Optional[_Iterable[_Union[Model.Function, _Mapping]]] = ...) -> None: ...
+    def __init__(self, ir_version: _Optional[int] = ..., producer_name: _Optional[bytes] = ..., producer_version: _Optional[bytes] = ..., domain: _Optional[bytes] = ..., model_version: _Optional[int] = ..., doc_string: _Optional[bytes] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., opset_import: _Optional[_Iterable[_Union[Model.Opset, _Mapping]]] = ..., metadata_props: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., functions: _Optional[_Iterable[_Union[Model.Function, _Mapping]]] = ...) -> None: ...
 
 class Graph(_message.Message):
     __slots__ = ("node", "name", "initializer", "input", "output", "sparse_initializer")
@@ -58,12 +59,12 @@ class Graph(_message.Message):
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     SPARSE_INITIALIZER_FIELD_NUMBER: _ClassVar[int]
     node: _containers.RepeatedCompositeFieldContainer[Node]
-    name: str
+    name: bytes
     initializer: _containers.RepeatedCompositeFieldContainer[Tensor]
     input: _containers.RepeatedCompositeFieldContainer[Value]
     output: _containers.RepeatedCompositeFieldContainer[Value]
     sparse_initializer: _containers.RepeatedCompositeFieldContainer[SparseTensor]
-    def __init__(self, node: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., name: _Optional[str] = ..., initializer: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., input: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., output: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., sparse_initializer: _Optional[_Iterable[_Union[SparseTensor, _Mapping]]] = ...) -> None: ...
+    def __init__(self, node: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., name: _Optional[bytes] = ..., initializer: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., input: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., output: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., sparse_initializer: _Optional[_Iterable[_Union[SparseTensor, _Mapping]]] = ...) -> None: ...
 
 class Value(_message.Message):
     __slots__ = ("name", "type")
@@ -91,9 +92,9 @@ class Value(_message.Message):
         def __init__(self, tensor_type: _Optional[_Union[Value.TensorType, _Mapping]] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
-    name: str
+    name: bytes
     type: Value.Type
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[Value.Type, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[bytes] = ..., type: _Optional[_Union[Value.Type, _Mapping]] = ...) -> None: ...
 
 class Node(_message.Message):
     __slots__ = ("input", "output", "name", "op_type", "attribute")
@@ -102,12 +103,12 @@ class Node(_message.Message):
     NAME_FIELD_NUMBER: _ClassVar[int]
     OP_TYPE_FIELD_NUMBER: _ClassVar[int]
     ATTRIBUTE_FIELD_NUMBER: _ClassVar[int]
-    input: _containers.RepeatedScalarFieldContainer[str]
-    output: _containers.RepeatedScalarFieldContainer[str]
-    name: str
-    op_type: str
+    input: _containers.RepeatedScalarFieldContainer[bytes]
+    output: _containers.RepeatedScalarFieldContainer[bytes]
+    name: bytes
+    op_type: bytes
     attribute: _containers.RepeatedCompositeFieldContainer[Attribute]
-    def __init__(self, input: _Optional[_Iterable[str]] = ..., output: _Optional[_Iterable[str]] = ..., name: _Optional[str] = ..., op_type: _Optional[str] = ..., attribute: _Optional[_Iterable[_Union[Attribute, _Mapping]]] = ...) -> None: ...
+    def __init__(self, input: _Optional[_Iterable[bytes]] = ..., output: _Optional[_Iterable[bytes]] = ..., name: _Optional[bytes] = ..., op_type: _Optional[bytes] = ..., attribute: _Optional[_Iterable[_Union[Attribute, _Mapping]]] = ...) -> None: ...
 
 class Attribute(_message.Message):
     __slots__ = ("name", "f", "i", "s", "t", "g", "floats", "ints", "strings", "tensors", "graphs", "sparse_tensor")
@@ -123,7 +124,7 @@ class Attribute(_message.Message):
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     GRAPHS_FIELD_NUMBER: _ClassVar[int]
     SPARSE_TENSOR_FIELD_NUMBER: _ClassVar[int]
-    name: str
+    name: bytes
     f: float
     i: int
     s: bytes
@@ -135,7 +136,7 @@ class Attribute(_message.Message):
     tensors: _containers.RepeatedCompositeFieldContainer[Tensor]
     graphs: _containers.RepeatedCompositeFieldContainer[Graph]
     sparse_tensor: SparseTensor
-    def __init__(self, name: _Optional[str] = ..., f: _Optional[float] = ..., i: _Optional[int] = ..., s: _Optional[bytes] = ..., t: _Optional[_Union[Tensor, _Mapping]] = ..., g: _Optional[_Union[Graph, _Mapping]] = ..., floats: _Optional[_Iterable[float]] = ..., ints: _Optional[_Iterable[int]] = ..., strings: _Optional[_Iterable[bytes]] = ..., tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., graphs: _Optional[_Iterable[_Union[Graph, _Mapping]]] = ..., sparse_tensor: _Optional[_Union[SparseTensor, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[bytes] = ..., f: _Optional[float] = ..., i: _Optional[int] = ..., s: _Optional[bytes] = ..., t: _Optional[_Union[Tensor, _Mapping]] = ..., g: _Optional[_Union[Graph, _Mapping]] = ..., floats: _Optional[_Iterable[float]] = ..., ints: _Optional[_Iterable[int]] = ..., strings: _Optional[_Iterable[bytes]] = ..., tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., graphs: _Optional[_Iterable[_Union[Graph, _Mapping]]] = ..., sparse_tensor: _Optional[_Union[SparseTensor, _Mapping]] = ...) -> None: ...
 
 class Place(_message.Message):
     __slots__ = ("field", "offset", "size")
@@ -168,14 +169,28 @@ class Tensor(_message.Message):
     int32_data: _containers.RepeatedScalarFieldContainer[bytes]
     string_data: _containers.RepeatedScalarFieldContainer[bytes]
     int64_data: _containers.RepeatedScalarFieldContainer[bytes]
-    name: str
+    name: bytes
     raw_data: _containers.RepeatedScalarFieldContainer[bytes]
     double_data: _containers.RepeatedScalarFieldContainer[bytes]
     uint64_data: _containers.RepeatedScalarFieldContainer[bytes]
     external_data: _containers.RepeatedCompositeFieldContainer[Pair]
     data_location: int
     place: _containers.RepeatedCompositeFieldContainer[Place]
-    def __init__(self, dims: _Optional[_Iterable[int]] = ..., data_type: _Optional[int] = ..., float_data: _Optional[_Iterable[bytes]] = ..., int32_data: _Optional[_Iterable[bytes]] = ..., string_data: _Optional[_Iterable[bytes]] = ..., int64_data: _Optional[_Iterable[bytes]] = ..., name: _Optional[str] = ..., raw_data: _Optional[_Iterable[bytes]] = ..., double_data: _Optional[_Iterable[bytes]] = ..., uint64_data: _Optional[_Iterable[bytes]] = ..., external_data: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., data_location: _Optional[int] = ..., place: _Optional[_Iterable[_Union[Place, _Mapping]]] = ...) -> None: ...
+    def __init__(self, dims: _Optional[_Iterable[int]] = ..., data_type: _Optional[int] = ..., float_data: _Optional[_Iterable[bytes]] = ..., int32_data: _Optional[_Iterable[bytes]] = ..., string_data: _Optional[_Iterable[bytes]] = ..., int64_data: _Optional[_Iterable[bytes]] = ..., name: _Optional[bytes] = ..., raw_data: _Optional[_Iterable[bytes]] = ..., double_data: _Optional[_Iterable[bytes]] = ..., uint64_data: _Optional[_Iterable[bytes]] = ..., external_data: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., data_location: _Optional[int] = ..., place: _Optional[_Iterable[_Union[Place, _Mapping]]] = ...) -> None: ...
+
+class Numbers(_message.Message):
+    __slots__ = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
+    FLOAT_DATA_FIELD_NUMBER: _ClassVar[int]
+    INT32_DATA_FIELD_NUMBER: _ClassVar[int]
+    INT64_DATA_FIELD_NUMBER: _ClassVar[int]
+    DOUBLE_DATA_FIELD_NUMBER: _ClassVar[int]
+    UINT64_DATA_FIELD_NUMBER: _ClassVar[int]
+    float_data: _containers.RepeatedScalarFieldContainer[float]
+    int32_data: _containers.RepeatedScalarFieldContainer[int]
+    int64_data: _containers.RepeatedScalarFieldContainer[int]
+    double_data: _containers.RepeatedScalarFieldContainer[float]
+    uint64_data: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, float_data: _Optional[_Iterable[float]] = ..., int32_data: _Optional[_Iterable[int]] = ..., int64_data: _Optional[_Iterable[int]] = ..., double_data: _Optional[_Iterable[float]] = ..., uint64_data: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class SparseTensor(_message.Message):
     __slots__ = ("values", "indices", "dims")

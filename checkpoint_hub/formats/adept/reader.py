@@ -76,7 +76,7 @@ def _by_schema(file: Context, name: str, entry: Mapping[str, Any], record: Recor
     try:
         dtype = entry["dtype"]
         return dense(getattr(dtype, "__name__", str(dtype)), tuple(map(int, entry["shape"])), record)
-    except (KeyError, TypeError, ValueError):
+    except KeyError, OverflowError, TypeError, ValueError:
         advice = "Give it as {'dtype': 'float32', 'shape': [2, 3]}, with a size that matches."
         raise OptionError(
             f"{file.name}: the schema of {name!r} does not fit its {record.size:,} bytes. {advice}"

@@ -35,7 +35,10 @@ def _plain(value: Any) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list):
         return [_plain(item) for item in value]
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    # h5py's empty values and references mean nothing once the file is closed.
+    return None if type(value).__module__.startswith("h5py") else value
 
 
 class Hdf5:
@@ -90,7 +93,7 @@ class Hdf5:
         if (key := stored.encode()) not in self._types:
             try:
                 dtype = stored.dtype
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise NoArray("numpy has no dtype like its HDF5 type") from None
             as_numpy = not dtype.hasobject and stored == self._h5py.h5t.py_create(dtype, logical=True)
             self._types[key] = dtype, dtype.name, as_numpy
@@ -98,8 +101,10 @@ class Hdf5:
 
     def _location(self, path: str, dataset: Any) -> Location:
         file, shape, offset = self._file, dataset.shape, dataset.get_offset()
-        if shape is None or (offset is None and self._is_elsewhere(dataset)):
-            raise NoArray("it has no values in this file")
+        if shape is None:
+            raise NoArray("it has no values")
+        if offset is None:
+            self._check_readable(dataset)
         stored, dtype, as_numpy = self._type_of(dataset)
         if stored.kind == "V":  # Keras says what an opaque type really is.
             dtype = str(_plain(self._h5py.Dataset(dataset).attrs.get("dtype")))
@@ -114,9 +119,13 @@ class Hdf5:
         # The one byte of input ties it to its file, for the limits and for checks of change.
         return Decoded(dtype, shape, (raw_bytes(file.record(0, 1)),), partial(self._through_h5py, path, dtype))
 
-    def _is_elsewhere(self, dataset: Any) -> bool:
+    def _check_readable(self, dataset: Any) -> None:
         made = dataset.get_create_plist()
-        return bool(made.get_external_count() or made.get_layout() == self._h5py.h5d.VIRTUAL)
+        if made.get_external_count() or made.get_layout() == self._h5py.h5d.VIRTUAL:
+            raise NoArray("its values are not in this file")
+        for number, *_ in map(made.get_filter, range(made.get_nfilters())):
+            if not self._h5py.h5z.filter_avail(number):
+                raise NoArray(f"it needs HDF5's filter {number}, which importing hdf5plugin may provide")
 
     def _through_h5py(self, path: str, dtype: str, _: Array) -> Array:
         """For datasets that are chunked, compressed, or of a type that has to be converted."""

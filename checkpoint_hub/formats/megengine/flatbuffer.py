@@ -1,7 +1,5 @@
 """Just enough of FlatBuffers, over a file of which only some pages are fetched. Every position is checked."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterable
 from typing import Any

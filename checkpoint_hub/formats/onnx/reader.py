@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from checkpoint_hub.formats._common.numpy_layout import NoArray
+from checkpoint_hub.formats._common.wire import text
 from checkpoint_hub.formats._messages import onnx_pb2 as messages
 from checkpoint_hub.formats.backend import Context
 from checkpoint_hub.formats.onnx.outline import outline
@@ -25,10 +26,10 @@ def _literal(attribute: messages.Attribute) -> messages.Tensor | None:
         "value_int": (attribute.i, attribute.ints),
         "value_string": (attribute.s, attribute.strings),
     }
-    one, many = choices.get(attribute.name.removesuffix("s"), (None, None))
+    one, many = choices.get(text(attribute.name).removesuffix("s"), (None, None))
     if many is None:
         return None
-    values, dims = (list(many), [len(many)]) if attribute.name.endswith("s") else ([one], [])
+    values, dims = (list(many), [len(many)]) if attribute.name.endswith(b"s") else ([one], [])
     if isinstance(one, bytes):
         return messages.Tensor(data_type=_STRING, dims=dims, string_data=values)
     data_type, code = (_FLOAT, "f") if isinstance(one, float) else (_INT64, "q")
@@ -37,8 +38,8 @@ def _literal(attribute: messages.Attribute) -> messages.Tensor | None:
 
 def _held_by(file: Context, node: messages.Node) -> Iterator[tuple[str, Callable[[], Location]]]:
     for attribute in node.attribute:
-        constant = node.op_type == "Constant"
-        name = node.output[0] if constant else f"{node.name or ''.join(node.output[:1])}.{attribute.name}"
+        constant = node.op_type == b"Constant"
+        name = text(node.output[0] if constant else (node.name or b"".join(node.output[:1])) + b"." + attribute.name)
         if attribute.HasField("sparse_tensor"):
             yield name, partial(sparse_location, file, attribute.sparse_tensor)
         elif attribute.HasField("t"):
@@ -63,11 +64,12 @@ class _Lister:
 
     def add_graph(self, graph: messages.Graph) -> None:
         stored = {
-            tensor.name: self._add(tensor.name, partial(location_of, self._file, tensor))
+            tensor.name: self._add(text(tensor.name), partial(location_of, self._file, tensor))
             for tensor in graph.initializer
         }
         for sparse in graph.sparse_initializer:
-            stored[sparse.values.name] = self._add(sparse.values.name, partial(sparse_location, self._file, sparse))
+            name = sparse.values.name
+            stored[name] = self._add(text(name), partial(sparse_location, self._file, sparse))
         held: list[list[str | None]] = []
         self.graphs.append(partial(_graph, graph, stored, held))
         held += self.add_nodes(graph.node)
@@ -80,25 +82,26 @@ class _Lister:
         return held
 
 
-def _graph(graph: messages.Graph, stored: dict[str, str | None], held: list[list[str | None]]) -> Graph:
+def _graph(graph: messages.Graph, stored: dict[bytes, str | None], held: list[list[str | None]]) -> Graph:
     def described(value: messages.Value) -> TensorInfo:
         tensor = value.type.tensor_type
         shape = tuple(dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim)
-        return TensorInfo(value.name, DTYPES.get(tensor.elem_type, "unknown"), shape)
+        return TensorInfo(text(value.name), DTYPES.get(tensor.elem_type, "unknown"), shape)
 
     operators = [
         Operator(
-            node.op_type,
-            node.name,
-            tuple(node.input),
-            tuple(node.output),
+            text(node.op_type),
+            text(node.name),
+            tuple(map(text, node.input)),
+            tuple(map(text, node.output)),
             tuple(filter(None, (*own, *map(stored.get, node.input)))),
         )
         for node, own in zip(graph.node, held, strict=True)
     ]
     # Old models list their initializers among the inputs.
     inputs = [described(value) for value in graph.input if value.name not in stored]
-    return Graph(inputs, [Output(value.name, value.name) for value in graph.output], operators, {"name": graph.name})
+    outputs = [Output(text(value.name), text(value.name)) for value in graph.output]
+    return Graph(inputs, outputs, operators, {"name": text(graph.name)})
 
 
 def describe(file: Context) -> Catalog:
@@ -110,9 +113,10 @@ def describe(file: Context) -> Catalog:
         lister.add_nodes(function.node)
     catalog = lister.catalog
     fields = ("ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string")
-    catalog.metadata = {field: getattr(model, field) for field in fields if getattr(model, field)}
-    catalog.metadata |= {f"opset.{opset.domain or 'ai.onnx'}": opset.version for opset in model.opset_import}
+    given = ((field, getattr(model, field)) for field in fields)
+    catalog.metadata = {field: text(value) if type(value) is bytes else value for field, value in given if value}
+    catalog.metadata |= {f"opset.{text(opset.domain) or 'ai.onnx'}": opset.version for opset in model.opset_import}
     for entry in model.metadata_props:
-        catalog.note(entry.key, entry.value)
+        catalog.note(text(entry.key), text(entry.value))
     catalog.graphs = file.lazily("its graph", lambda: [graph() for graph in lister.graphs])
     return catalog

@@ -4,7 +4,8 @@ from math import prod
 
 from checkpoint_hub.formats._common.decoding import dense, inline, packed, scattered, strings, varints
 from checkpoint_hub.formats._common.numpy_layout import NoArray
-from checkpoint_hub.formats._messages.onnx_pb2 import SparseTensor, Tensor
+from checkpoint_hub.formats._common.wire import text
+from checkpoint_hub.formats._messages.onnx_pb2 import Numbers, SparseTensor, Tensor
 from checkpoint_hub.formats.backend import Context
 from checkpoint_hub.model.dtypes import ITEMSIZE, Array
 from checkpoint_hub.model.locations import Decoded, Location, Record, raw_bytes
@@ -22,17 +23,22 @@ _VARINT_FIELDS = (5, 7, 11)
 _EXTERNAL = 1
 
 
+def _inline(file: Context, tensor: Tensor) -> list[tuple[int, Record]]:
+    fields = ((number, data) for number, name in _FIELDS.items() for data in getattr(tensor, name))
+    return [(number, inline(data, file.name)) for number, data in fields if data]
+
+
 def _stored(file: Context, tensor: Tensor, size: int) -> tuple[int, Record]:
     """The field that holds the values, and their bytes."""
     if tensor.data_location == _EXTERNAL:
-        where = {entry.key: entry.value for entry in tensor.external_data}
+        where = {text(entry.key): text(entry.value) for entry in tensor.external_data}
         return 9, Record(
             file.sibling(where["location"]).blob, int(where.get("offset", 0)), int(where.get("length", size))
         )
     found = [(place.field, file.record(place.offset, place.size)) for place in tensor.place]
-    found += [
-        (number, inline(data, file.name)) for number, name in _FIELDS.items() for data in getattr(tensor, name) if data
-    ]
+    found += _inline(file, tensor)
+    if size and not found:
+        found = _inline(file, Tensor.FromString(Numbers.FromString(tensor.SerializeToString()).SerializeToString()))
     if len(found) > 1:
         raise NoArray("its values are stored in several pieces")
     return found[0] if found else (9, inline(b"", file.name))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from itertools import count
 from typing import Any
 
+from checkpoint_hub.formats._common import wire
 from checkpoint_hub.formats._common.model_json import add_tensor, modules, table_entries, view
 from checkpoint_hub.formats.backend import Context
 from checkpoint_hub.formats.pytorch1.records import FRAME_SIZE, UNIT, Container, next_key
@@ -44,9 +45,12 @@ class _Index:
     def read_onnx(self, data: bytes) -> None:
         graph = _parse_model(data).graph
         for tensor in graph.param:
-            self._add_onnx(tensor.name, tensor, tensor.ints[2:])
+            self._add_onnx(wire.text(tensor.name), tensor, tensor.ints[2:])
         self._add_constants(graph)
-        self.catalog.metadata |= {"index": "onnx", "buffers": [tensor.name for tensor in graph.param if tensor.ints[0]]}
+        self.catalog.metadata |= {
+            "index": "onnx",
+            "buffers": [wire.text(tensor.name) for tensor in graph.param if tensor.ints[0]],
+        }
 
     def _add_onnx(self, name: str, tensor: Any, numbers: list[int]) -> None:
         key, offset, *strides = numbers

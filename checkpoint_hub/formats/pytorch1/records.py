@@ -1,5 +1,7 @@
 """The framing: a header, records and a footer, all in units of 64 bytes. A record's key is its offset."""
 
+from __future__ import annotations
+
 import os
 import struct
 from collections.abc import Iterable, Iterator, Mapping
@@ -122,7 +124,7 @@ class RecordWriter:
 
     def __init__(
         self,
-        target: "Url | Sink",
+        target: Url | Sink,
         *,
         version: int = 2,
         filler: int = 0xEF,

@@ -33,7 +33,7 @@ class SafetensorsWriter(Writer):
     def keeps_value(self, key: str, value: Any) -> bool:
         try:
             (key + _text(value)).encode()
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return False
         return True
 

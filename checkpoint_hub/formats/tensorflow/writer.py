@@ -136,7 +136,7 @@ class BundleWriter(Writer):
         if destination.exists(_STATE_FILE):
             try:
                 state = parse_state(destination.read(_STATE_FILE))
-            except (text_format.ParseError, ValueError):
+            except text_format.ParseError, ValueError:
                 raise OptionError(
                     f"{destination.shown(name)} is written, but {destination.shown(_STATE_FILE)} is no state file and "
                     "was left alone. Move it away, and write again."

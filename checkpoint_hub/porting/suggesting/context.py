@@ -1,7 +1,5 @@
 """What a layer's neighbours tell about it."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from itertools import pairwise, permutations
 from math import prod

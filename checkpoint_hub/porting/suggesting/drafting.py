@@ -1,7 +1,5 @@
 """From two models to rules: pair their layers, then account for every tensor that is left."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import replace

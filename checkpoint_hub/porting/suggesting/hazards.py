@@ -1,7 +1,5 @@
 """Reorderings that keep every shape, and that only the models' code could confirm."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from math import prod

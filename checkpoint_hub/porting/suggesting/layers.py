@@ -1,7 +1,5 @@
 """Grouping a checkpoint's tensors into layers, and naming each one's role there."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass

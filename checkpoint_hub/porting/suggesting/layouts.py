@@ -3,8 +3,6 @@
 Outputs are `g o p q`, inputs `i j`, and the window `d h w`. A `1` is an axis of length one that means nothing.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from math import prod
 

@@ -1,7 +1,5 @@
 """From pairs of layers to links between their tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ Layers of one shape form a pool. A pool is split by whatever marks equally many 
 "query" in a name, and what cannot be split is paired in running order. A pair is sure only if each step to it was.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 

@@ -1,7 +1,5 @@
 """The order in which a model's layers run, as far as their names tell."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Pairs of layers: which layers could be one, and which pairs deserve a doubt."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Recurrent layers, whose gates each framework packs in its own way."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

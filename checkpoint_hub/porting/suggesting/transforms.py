@@ -1,7 +1,5 @@
 """The steps that turn one layout into another."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from math import prod
 
@@ -24,7 +22,7 @@ def fitting_steps(steps: tuple[str, ...], inputs: tuple[Spec, ...], shapes: tupl
     try:
         compiled = Rule(source, target, *steps).steps
         return compiled if tuple(spec.shape for spec in results(compiled, list(inputs))) == shapes else None
-    except (Misfit, RuleError):
+    except Misfit, RuleError:
         return None
 
 

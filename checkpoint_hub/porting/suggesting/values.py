@@ -1,7 +1,5 @@
 """Evidence from values, where both sides hold the same weights. They are compared, and never copied."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, permutations

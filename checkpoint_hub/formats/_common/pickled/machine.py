@@ -5,7 +5,7 @@ Python's own unpickler crashes or hangs on some damaged files, whatever `find_cl
 
 import codecs
 import struct
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec import Struct
 
@@ -23,7 +23,7 @@ _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _SAFE_KEYS = frozenset({str, bytes, float, bool, type(None)})
 
 #: A list, which takes a tenth of the memory, for as long as it is filled in order.
-_Memo: TypeAlias = list[Any] | dict[int, Any]
+type _Memo = list[Any] | dict[int, Any]
 
 
 class Global(Struct, frozen=True):
