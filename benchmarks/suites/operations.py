@@ -119,7 +119,7 @@ def _commands() -> Iterator[Case]:
     ):
         yield Case(
             f"{title}, whole process",
-            Contender("ours", [COMMAND, "convert", path, out, *options]),
+            Contender("ours", [COMMAND, "convert", path, out, "--force", *options]),
             [python("import torch, load, save_file, sync", script + synced)],
         )
     # The command's status is 1 where the files differ.

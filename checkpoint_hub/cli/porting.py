@@ -1,13 +1,12 @@
 """`--rules`, `--target` and `--dry-run`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import click
 
 import checkpoint_hub as ch
 from checkpoint_hub.api.checkpoint import Checkpoint
-from checkpoint_hub.cli.options import Command
 from checkpoint_hub.cli.printing import print_json, print_table, say
 from checkpoint_hub.model.info import shape_text
 from checkpoint_hub.model.text import counted
@@ -15,7 +14,7 @@ from checkpoint_hub.model.text import counted
 _COLUMNS = ("line", "source", "source shape", "target", "shape", "dtype", "steps")
 
 
-def porting_options(command: Command) -> Command:
+def porting_options[Command: Callable[..., Any]](command: Command) -> Command:
     """Adds `rules`, `port_target` and `dry_run`, for `ported`."""
     rules = click.option("--rules", metavar="FILE", help="Port the tensors by a rule file, or by a preset's name.")
     target = click.option("--target", "port_target", metavar="URL", help="Check the port against this checkpoint.")

@@ -57,4 +57,4 @@ def place(
         segments[blob].append((first, len(buffer), buffer, owner))
     shapes, dtypes = [view.shape for view in views], map(numpy_dtype, [view.dtype for view in views])
     array: Callable[..., Array] = np.ndarray
-    return list(map(array, shapes, dtypes, map(buffers.__getitem__, run_of), offsets))
+    return list(map(array, shapes, dtypes, map(buffers.__getitem__, run_of), offsets, strict=True))

@@ -68,7 +68,11 @@ def layer_of(name: str) -> str:
 def number_ranges(numbers: Sequence[str]) -> str:
     """Ascending numbers as a shell would take them: `{0..23}`, `{0,2,5..9}`. Too many runs lose their middle."""
     values = list(map(int, numbers))
-    starts = [0, *(at for at, step in enumerate(map(sub, values[1:], values), 1) if step != 1), len(values)]
+    starts = [
+        0,
+        *(at for at, step in enumerate(map(sub, values[1:], values, strict=False), 1) if step != 1),
+        len(values),
+    ]
     runs = [numbers[start] + f"..{numbers[stop - 1]}" * (stop - start > 1) for start, stop in pairwise(starts)]
     if len(runs) > _MOST_RUNS:
         runs[3:-1] = ["…"]

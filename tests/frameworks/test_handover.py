@@ -163,7 +163,7 @@ def test_a_keras_model_is_filled(file, tmp_path):
         (saved.save_weights if "weights" in file else saved.save)(tmp_path / file)
     with ch.open(tmp_path / file) as checkpoint:
         checkpoint.load_into(model)
-    assert all(map(np.array_equal, model.get_weights(), saved.get_weights()))
+    assert all(map(np.array_equal, model.get_weights(), saved.get_weights(), strict=True))
 
 
 def test_a_compiled_keras_model_gets_its_optimizer_too(tmp_path):
@@ -173,4 +173,4 @@ def test_a_compiled_keras_model_gets_its_optimizer_too(tmp_path):
         one.train_on_batch(np.ones((2, 3)), np.ones((2, 2)))
     saved.save_weights(tmp_path / "model.weights.h5")
     ch.open(tmp_path / "model.weights.h5").load_into(model)
-    assert all(map(np.array_equal, model.optimizer.variables, saved.optimizer.variables))
+    assert all(map(np.array_equal, model.optimizer.variables, saved.optimizer.variables, strict=True))
