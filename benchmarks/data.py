@@ -57,7 +57,7 @@ WRITERS = {
 module = torch.nn.Module()
 for name, value in state.items():
     module.register_buffer(name.replace(".", "_"), value)
-torch.jit.script(module).save(path)""",
+torch.jit._script.script(module).save(path)""",
     "distributed": _TORCH + "import torch.distributed.checkpoint as dcp; dcp.save(state, checkpoint_id=path)",
     "model.safetensors": "from safetensors.numpy import save_file; save_file(arrays, path)",
     "shards": """

@@ -1,5 +1,7 @@
 """Times contenders side by side: each run in a fresh process, in alternation, keeping the fastest."""
 
+from __future__ import annotations  # MegEngine's Python 3.9 imports this too.
+
 import json
 import os
 import subprocess

@@ -15,7 +15,7 @@ PEERS = {
         "import torch",
         "result = {k: v.contiguous() for k, v in torch.load(path).items()}",
     ),
-    "torch.jit.load": ("import torch", "result = torch.jit.load(path)"),
+    "torch.jit.load": ("import torch", "result = torch.jit._serialization.load(path)"),
     "dcp.load": (
         "import torch, torch.distributed.checkpoint as dcp",
         "about = dcp.FileSystemReader(path).read_metadata().state_dict_metadata\n"

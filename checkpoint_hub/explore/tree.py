@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from os.path import commonprefix
 
 from checkpoint_hub.explore.inventory import Kind, Totals, totals_of
 from checkpoint_hub.explore.names import natural_key, number_ranges, plain
+from checkpoint_hub.model.text import shared_length
 
 _LAST_NUMBER = re.compile(r"(.*[^0-9]|)([0-9]{1,18})([^0-9]*)", re.DOTALL)
 _DEEPEST = 24
@@ -44,7 +44,8 @@ class Node:
 
 def _split(members: dict[str, Kind]) -> tuple[str, dict[str, dict[str, Kind]]]:
     """The path that all members share, and the members by their next part. A part keeps its separator."""
-    common = commonprefix(list(members))  # noqa: RUF071
+    first = min(members)
+    common = first[: shared_length(first, max(members))]
     start = (common.rfind("/") if "/" in common else common.rfind(".")) + 1
     groups: defaultdict[str, dict[str, Kind]] = defaultdict(dict)
     for name, kind in members.items():

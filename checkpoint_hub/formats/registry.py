@@ -118,7 +118,7 @@ def refusal(file: Context) -> CheckpointError | None:
     if head.startswith(b"packed_model"):
         return file.unsupported("a MegEngine Lite packed model", "Open the graph dump that was packed.")
     if head[4:8] == b"PTMF":
-        return file.unsupported("a PyTorch mobile flatbuffer", "Save the model with torch.jit.save instead.")
+        return file.unsupported("a PyTorch mobile flatbuffer", "Open the TorchScript file that it was made from.")
     if head[4:8] == b"TFL3":
         return file.unsupported("a TensorFlow Lite model", "Open the SavedModel that it was converted from.")
     if head.startswith(b"PK\3\4") and signatures.zip_prefix(file) + "archive_format" in file.zip.members:

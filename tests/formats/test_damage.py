@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.support.capped import run_capped
+from tests.support.corpus import readable
 
 TRIALS = int(os.environ.get("DAMAGE_TRIALS", "200"))
 ONE_OF_EACH_KIND = """
@@ -28,6 +29,6 @@ print("survived")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory through /proc")
-@pytest.mark.parametrize("case", ONE_OF_EACH_KIND.split())
+@pytest.mark.parametrize("case", readable(ONE_OF_EACH_KIND.split()))
 def test_flips_and_cuts(tmp_path, case):
     assert run_capped(_SCRIPT, case, TRIALS, tmp_path, seconds=10 + TRIALS // 20) == "survived\n"

@@ -10,6 +10,10 @@ import torch
 import torch.utils.serialization
 from torch import nn
 
+# torch has withdrawn TorchScript's public names.
+from torch.jit import _serialization as jit
+from torch.jit._script import script
+
 import checkpoint_hub as ch
 from checkpoint_hub.formats.torch.source_ranges import decode_source_ranges, encode_source_ranges
 
@@ -173,8 +177,8 @@ class Scripted(nn.Module):
 @pytest.mark.parametrize(("string_table", "tags"), [(True, True), (False, True), (False, False)])
 def test_torch_reports_the_source_ranges_that_we_write(string_table, tags):
     original, edited = io.BytesIO(), io.BytesIO()
-    torch.jit.save(torch.jit.script(Scripted()), original)
-    assert_same(ch.load(original), torch.jit.load(io.BytesIO(original.getvalue())).state_dict())
+    jit.save(script(Scripted()), original)
+    assert_same(ch.load(original), jit.load(io.BytesIO(original.getvalue())).state_dict())
     source = "def é(x):\n    return squash(x) - shift\n"
     ours = ch.SourceRange(source, "elsewhere.py", 40, source.encode().index(b"squash"), source.encode().index(b" - "))
     with zipfile.ZipFile(original) as old, zipfile.ZipFile(edited, "w") as new:
@@ -187,7 +191,7 @@ def test_torch_reports_the_source_ranges_that_we_write(string_table, tags):
                 ]
                 data = encode_source_ranges(ranges, string_table=string_table, tags=tags)
             new.writestr(name, data)
-    graph = torch.jit.load(io.BytesIO(edited.getvalue())).graph
+    graph = jit.load(io.BytesIO(edited.getvalue())).graph
     reported = graph.findNode("aten::sigmoid").sourceRange()
     assert 'File "elsewhere.py", line 41' in reported
     assert "    return squash(x) - shift\n           ~~~~~~~~~ <--- HERE" in reported

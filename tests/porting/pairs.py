@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import checkpoint_hub as ch
+from tests.support.corpus import readable
 
 PORTS = Path(__file__).resolve().parents[1] / "ports"
-NAMES = sorted(folder.name for folder in PORTS.iterdir() if folder.is_dir())
+NAMES = readable(sorted(folder.name for folder in PORTS.iterdir() if folder.is_dir()))
 PRESETS = {"tf1-bert": "tf-bert", "tf1-gpt2": "tf-gpt2", "meta-llama": "meta-llama:head_dim=6"}
 
 

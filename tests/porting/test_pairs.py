@@ -11,6 +11,7 @@ import pytest
 import checkpoint_hub as ch
 from checkpoint_hub.porting.errors import RuleError
 from tests.porting.pairs import NAMES, PORTS, Pair, described, score
+from tests.support.corpus import readable
 
 every_pair = pytest.mark.parametrize("pair", list(map(Pair, NAMES)), ids=NAMES)
 
@@ -42,7 +43,7 @@ def test_values_settle_what_names_cannot(pair):
     assert (result.right, result.doubted) == (result.total, 0)
 
 
-@pytest.mark.parametrize("name", ["tf1-gpt2", "meta-llama", "timm-vit", "timm-resnet", "keras-cnn-lstm-gru"])
+@pytest.mark.parametrize("name", readable(["tf1-gpt2", "meta-llama", "timm-vit", "timm-resnet", "keras-cnn-lstm-gru"]))
 def test_the_inverse_restores_the_source(name):
     pair = Pair(name)
     with ch.open(pair.source) as source:

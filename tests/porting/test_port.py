@@ -79,6 +79,7 @@ def test_tensorflow_names_need_no_suffix():
 
 
 def test_a_name_wins_over_a_label():
+    pytest.importorskip("h5py")
     with ch.open(PORTS / "keras-cnn-lstm-gru/model.weights.h5") as source:
         ported = ch.port(source, "dense_1/0 => by_label\nlayers/dense_1/vars/0 => by_name\n* => drop")
         assert (ported["by_label"].shape, ported["by_name"].shape) == ((11, 7), (11, 11))

@@ -18,7 +18,7 @@ import s3fs
 
 import checkpoint_hub as ch
 from tests.support import servers
-from tests.support.corpus import ROOT, Case, cases, path_of
+from tests.support.corpus import ROOT, Case, cases, path_of, readable
 from tests.support.files import assert_equal, random_tensors, safetensors_bytes, written, zip_bytes
 
 TENSORS = random_tensors()
@@ -183,7 +183,9 @@ def test_nothing_outlives_close(tmp_path):
 
     with servers.python_server(ROOT) as plain, servers.FaultServer(tmp_path) as ranges:
         written(tmp_path / "model", DATA)
-        urls = [path_of(case) for case in ("tf-bundle/multi-shard", "tf-bundle/archive-targz", "keras/keras-v3")]
+        urls = [
+            path_of(case) for case in readable(["tf-bundle/multi-shard", "tf-bundle/archive-targz", "keras/keras-v3"])
+        ]
         for url in (*urls, f"{plain}/tf-bundle/many-tensors/ckpt", f"{ranges.url}/model"):
             before = resources()
             with ch.open(url, progress=True) as checkpoint:

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import sys
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1] / "corpus"
@@ -52,8 +54,14 @@ class Case:
             assert (got if match == "exact" else {name: got.get(name) for name in wanted}) == wanted
 
 
+def readable(ids):
+    """Without Keras's files on Python 3.15, unless h5py has been built for it."""
+    return [name for name in ids if not name.startswith("keras") or sys.version_info < (3, 15) or find_spec("h5py")]
+
+
 def cases(pattern="*/*"):
-    return [Case(path.parent.relative_to(ROOT).as_posix()) for path in sorted(ROOT.glob(f"{pattern}/expected.json"))]
+    ids = [path.parent.relative_to(ROOT).as_posix() for path in sorted(ROOT.glob(f"{pattern}/expected.json"))]
+    return list(map(Case, readable(ids)))
 
 
 def path_of(case_id):
