@@ -80,7 +80,7 @@ def dot(left: Array, right: Array) -> float:
     whole = left.size - left.size % _DOT_ROW
     total = float(left[whole:] @ right[whole:]) if whole < left.size else 0.0
     if whole:
-        runs = left[:whole].reshape(-1, 1, _DOT_ROW) @ right[:whole].reshape(-1, _DOT_ROW, 1)
+        runs = np.vecdot(left[:whole].reshape(-1, _DOT_ROW), right[:whole].reshape(-1, _DOT_ROW))
         total += float(np.add.reduce(runs, axis=None, dtype=np.float64))
     return total
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from heapq import nsmallest
 from itertools import pairwise
 from operator import sub
 
@@ -50,6 +51,15 @@ def natural_key(name: str) -> list[str | int]:
     parts: list[str | int] = list(NUMBER.split(name))
     parts[1::2] = map(int, parts[1::2])
     return parts
+
+
+def natural_order(names: Sequence[str], first: int) -> list[int]:
+    """The positions of `names`, of which the `first` are in natural order. Only those that may be among them are split."""
+    parts = (NUMBER.split(name, 1) for name in names)
+    leads = [(part[0], int(part[1]) if len(part) > 1 else -1) for part in parts]
+    last = max(nsmallest(first, leads), default=("", -1))
+    front = sorted((at for at, lead in enumerate(leads) if lead <= last), key=lambda at: natural_key(names[at]))
+    return front + [at for at, lead in enumerate(leads) if lead > last]
 
 
 def plain(name: str) -> str:

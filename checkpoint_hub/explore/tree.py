@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from checkpoint_hub.explore.inventory import Kind, Totals, totals_of
-from checkpoint_hub.explore.names import natural_key, number_ranges, plain
+from checkpoint_hub.explore.names import natural_order, number_ranges, plain
 from checkpoint_hub.model.text import shared_length
 
 _LAST_NUMBER = re.compile(r"(.*[^0-9]|)([0-9]{1,18})([^0-9]*)", re.DOTALL)
@@ -55,41 +55,50 @@ def _split(members: dict[str, Kind]) -> tuple[str, dict[str, dict[str, Kind]]]:
     return common[:start], groups
 
 
-def _folded(groups: dict[str, dict[str, Kind]]) -> Iterator[tuple[str, _Group]]:
-    """Siblings that differ in one number and hold the same become one. Each comes with the name to sort it by."""
-    alike: defaultdict[tuple[str, str, object], list[str]] = defaultdict(list)
-    previous, contents = None, None
-    for part, members in groups.items():
-        if match := _LAST_NUMBER.fullmatch(part):
-            # Repeats mostly come in a row, and comparing is cheaper than hashing.
-            if members != previous:
-                previous, contents = members, frozenset(members.items())
-            before, digits, after = match.groups()
-            alike[before, after, contents].append(digits)
-        else:
-            yield part, (part, members, 1)
-    for (before, after, _), numbers in alike.items():
+def _folded(groups: dict[str, dict[str, Kind]]) -> dict[str, _Group]:
+    """Siblings that differ in one number and hold the same become one. They go by the first one's name."""
+    numbered: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+    for match in filter(None, map(_LAST_NUMBER.fullmatch, groups)):
+        numbered[match.group(1, 3)].append(match[2])
+    folds: dict[str, _Group] = {}
+    apart = dict(groups)
+    for (before, after), numbers in numbered.items():
         # `norm1` and `norm2` are more often two roles than a repeat.
-        if len(numbers) < (3 if before else 2):
-            yield from ((part, (part, groups[part], 1)) for part in (before + digits + after for digits in numbers))
-        else:
-            numbers.sort(key=int)
-            first = before + numbers[0] + after
-            yield first, (before + number_ranges(numbers) + after, groups[first], len(numbers))
+        least = 3 if before else 2
+        for alike in _alike(before, numbers, after, groups) if len(numbers) >= least else ():
+            if len(alike) >= least:
+                alike.sort(key=int)
+                members, *_ = [apart.pop(before + digits + after) for digits in alike]
+                folds[before + alike[0] + after] = before + number_ranges(alike) + after, members, len(alike)
+    return {part: (part, members, 1) for part, members in apart.items()} | folds
 
 
-def _groups(members: dict[str, Kind]) -> tuple[str, list[_Group]]:
+def _alike(before: str, numbers: list[str], after: str, groups: dict[str, dict[str, Kind]]) -> Iterable[list[str]]:
+    """The numbers, by what their siblings hold."""
+    alike: defaultdict[object, list[str]] = defaultdict(list)
+    previous, contents = None, None
+    for digits in numbers:
+        # Repeats mostly come in a row, and comparing is cheaper than hashing.
+        if (members := groups[before + digits + after]) != previous:
+            previous, contents = members, frozenset(members.items())
+        alike[contents].append(digits)
+    return alike.values()
+
+
+def _groups(members: dict[str, Kind], rows: int) -> tuple[str, list[_Group]]:
     shared, groups = _split(members)
-    return shared, [group for _, group in sorted(_folded(groups), key=lambda item: natural_key(item[0].rstrip("./")))]
+    folded = _folded(groups)
+    siblings = list(folded.values())
+    return shared, [siblings[at] for at in natural_order([part.rstrip("./") for part in folded], rows)]
 
 
-def _node(group: _Group, parent: Node) -> tuple[Node, list[_Group]]:
+def _node(group: _Group, parent: Node, rows: int) -> tuple[Node, list[_Group]]:
     """A node and its children to be. A chain of only children becomes one node."""
     label, members, repeats = group
     kind = None
     below: list[_Group] = []
     while len(members) > 1:
-        shared, below = _groups(members)
+        shared, below = _groups(members, rows)
         label += shared
         if len(below) > 1:
             break
@@ -116,10 +125,11 @@ def grow(sections: dict[str, dict[str, Kind]], rows: int) -> list[Node]:
     level: list[tuple[Node, list[_Group]]] = []
     for root in roots:
         # One group with no label: it becomes a node only if the names share a path.
-        top, below = _node(("", root.members, 1), root)
+        top, below = _node(("", root.members, 1), root, rows)
         if top.label or top.kind:
             root.children = [top]
         level.append((top if root.children else root, below))
+    most = rows
     for _ in range(_DEEPEST):
         if not (level := [(node, below) for node, below in level if below]):
             break
@@ -129,14 +139,13 @@ def grow(sections: dict[str, dict[str, Kind]], rows: int) -> list[Node]:
         share = _fair_share(wishes, rows * 2 // 3 if nested and sum(wishes) > rows else rows)
         following = []
         for node, below in level if share else ():
-            grown = [_node(group, node) for group in below[:share]]
+            grown = [_node(group, node, most) for group in below[:share]]
             node.children = [child for child, _ in grown]
             if rest := below[share:]:
-                counts: Counter[Kind] = Counter()
-                for _, members, repeats in rest:
-                    for kind in members.values():
-                        counts[kind] += repeats * node.copies
-                node.omitted = totals_of(counts.items())
+                counts = Counter((kind, repeats) for _, members, repeats in rest for kind in members.values())
+                node.omitted = totals_of(
+                    (kind, count * repeats * node.copies) for (kind, repeats), count in counts.items()
+                )
             rows = max(rows - len(grown) - bool(rest), 0)
             following += grown
         level = following

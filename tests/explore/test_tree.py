@@ -4,12 +4,12 @@ from hashlib import sha1
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import checkpoint_hub as ch
 from checkpoint_hub.explore.inventory import kinds_of
-from checkpoint_hub.explore.names import roles
+from checkpoint_hub.explore.names import natural_key, natural_order, roles
 from checkpoint_hub.explore.tree import grow
 from tests.explore.helpers import HOSTILE, SEEDED, corpus, holding, hostile, hostile_views, named, normal
 from tests.support.corpus import cases
@@ -225,3 +225,11 @@ def test_reprs():
     assert repr(info) == "<TensorInfo 'heads.lm.weight': float32 [11, 4], 176 B, tied to 'embed.weight'>"
     assert repr(corpus("onnx/onnx-raw-and-typed").graphs) == "[<Graph 'x' -> 'y': 1 operator>]"
     assert repr(corpus("torch/zip-quantized").info("chan").quantization) == "<Quantization 4 scales along axis 1>"
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(st.lists(st.text("ab019_", max_size=5), unique=True, max_size=30), st.integers(0, 40))
+def test_the_siblings_that_are_shown_are_the_first_in_natural_order(names, shown):
+    order = natural_order(names, shown)
+    assert sorted(order) == list(range(len(names)))
+    assert [names[at] for at in order[:shown]] == sorted(names, key=natural_key)[:shown]

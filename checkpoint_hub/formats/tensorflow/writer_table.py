@@ -1,11 +1,11 @@
 """Builds the table of a bundle's index, with TensorFlow's block size and restart interval."""
 
 from collections.abc import Mapping
-from os.path import commonprefix
 
 from checkpoint_hub.formats._common.wire import encode_varint
 from checkpoint_hub.formats.signatures import TABLE_MAGIC
 from checkpoint_hub.formats.tensorflow.table import FOOTER_SIZE, TRAILER, U32, masked
+from checkpoint_hub.model.text import shared_length
 from checkpoint_hub.storage.checksums import updater
 
 _BLOCK_SIZE = 256 << 10
@@ -21,7 +21,7 @@ class _Block:
         restarts = self._count % self._interval == 0
         if restarts and self._count:
             self._restarts.append(len(self.entries))
-        shared = 0 if restarts else len(commonprefix([self.last_key, key]))  # noqa: RUF071 (keys are no paths)
+        shared = 0 if restarts else shared_length(self.last_key, key)
         self.entries += b"".join(map(encode_varint, (shared, len(key) - shared, len(value)))) + key[shared:] + value
         self.last_key, self._count = key, self._count + 1
 
