@@ -54,7 +54,7 @@ def natural_key(name: str) -> list[str | int]:
 
 
 def natural_order(names: Sequence[str], first: int) -> list[int]:
-    """The positions of `names`, of which the `first` are in natural order. Only those that may be among them are split."""
+    """The positions of `names`, of which the `first` are in natural order. The others are spared the sort."""
     parts = (NUMBER.split(name, 1) for name in names)
     leads = [(part[0], int(part[1]) if len(part) > 1 else -1) for part in parts]
     last = max(nsmallest(first, leads), default=("", -1))
