@@ -37,11 +37,12 @@ def _address(buffer: Any) -> int:
 
 def _map(size: int) -> tuple[mmap.mmap, int]:
     """A mapping, and where in it `size` bytes start."""
+    slack = _HUGE_PAGE if size >= _HUGE_PAGE else 0
     try:
-        pages = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        pages = mmap.mmap(-1, size + slack, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     except OSError, OverflowError:
         raise MemoryError from None
-    start, tail = -_address(pages) % _HUGE_PAGE, size % _HUGE_PAGE
+    start, tail = slack and -_address(pages) % _HUGE_PAGE, size % _HUGE_PAGE
     # A huge page over the tail would be resident but unused, so that is faulted in at once. Some kernels do neither.
     for advice, offset, length in ((mmap.MADV_HUGEPAGE, 0, size - tail), (_POPULATE, size - tail, tail)):
         with suppress(OSError, ValueError):

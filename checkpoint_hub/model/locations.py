@@ -103,10 +103,6 @@ def c_strides(shape: Shape) -> Shape:
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def fortran_strides(shape: Shape) -> Shape | None:
-    return checked_strides(shape, c_strides(shape[::-1])[::-1])
-
-
 @lru_cache(maxsize=4096)
 def checked_strides(shape: Shape, strides: Shape) -> Shape | None:
     """`strides`, or None where they amount to C order."""
