@@ -33,6 +33,8 @@ class Dequantized(View):
             return stored
         if how.scale is not None:
             return _affine(stored, how)
+        if not stored.size:  # gguf raises for these.
+            return np.empty(self.info(name).shape, np.float32)
         gguf = require("gguf", "gguf", f"Dequantising {how.type} blocks")
         try:
             real = gguf.quants.dequantize(stored, gguf.GGMLQuantizationType[how.type])

@@ -6,11 +6,13 @@ from functools import cached_property
 from math import prod
 from typing import Any
 
-from checkpoint_hub.model.dtypes import ITEMSIZE
 from checkpoint_hub.model.errors import corrupt
 from checkpoint_hub.model.info import Graph, Quantization, SourceRange
 from checkpoint_hub.model.limits import Limits
 from checkpoint_hub.model.locations import Location, Strided
+
+#: numpy refuses even an empty array whose other axes overflow, and casting or dequantising widens each element.
+_MOST_ELEMENTS = 1 << 56
 
 #: For one generated file: ascending byte offsets, each with the source that the code from there on came from.
 SourceMap = Sequence[tuple[int, SourceRange | None]]
@@ -83,9 +85,9 @@ class Catalog(Details):
     def validate(self, limits: Limits, file: str) -> None:
         limits.check("max_tensors", len(self.tensors), file, "the number of tensors")
         limits.check("max_name_length", max(map(len, self.tensors), default=0), file, "the length of a name")
-        for dtype, shape in {(at.dtype, at.shape) for at in self.tensors.values()}:
+        for shape in {at.shape for at in self.tensors.values()}:
             limits.check("max_rank", len(shape), file, "the rank of a tensor")
             whole_numbers = all(type(size) is int and size >= 0 for size in shape)
-            if not whole_numbers or prod(size or 1 for size in shape) * ITEMSIZE[dtype] >= 1 << 63:
+            if not whole_numbers or prod(size or 1 for size in shape) >= _MOST_ELEMENTS:
                 name = next(name for name, at in self.tensors.items() if at.shape == shape)
                 raise corrupt(file, f"tensor {name!r} has an impossible shape")

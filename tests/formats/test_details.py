@@ -1,7 +1,9 @@
 """What the frameworks reported about the fixtures besides their tensors."""
 
+import io
 import re
 import shutil
+import struct
 import subprocess
 import sys
 from collections import Counter
@@ -9,6 +11,7 @@ from collections import Counter
 import pytest
 
 import checkpoint_hub as ch
+from checkpoint_hub.formats.gguf import BLOCK_TYPES
 from checkpoint_hub.formats.torch.source_ranges import decode_source_ranges, encode_source_ranges
 from tests.support.corpus import Case, cases, path_of, summary
 
@@ -109,10 +112,25 @@ def test_gguf_blocks_are_raw_until_dequantised():
             assert checkpoint.dequantize().read(name, 0)[:8].tolist() == entry["first_row"][:8]
 
 
+def _one_gguf_tensor(shape, kind):
+    header = struct.pack(f"<4sIQQQ1sI{len(shape)}QIQ", b"GGUF", 3, 1, 0, 1, b"w", len(shape), *shape[::-1], kind, 0)
+    return io.BytesIO(header + bytes(-len(header) % 32))
+
+
+@pytest.mark.parametrize("shape", [(0,), (3, 0), (0, 256), (2, 0, 256)])
+def test_empty_gguf_blocks_dequantise(shape):
+    for kind in BLOCK_TYPES:
+        real = ch.open(_one_gguf_tensor(shape, kind)).dequantize()["w"]
+        assert (real.dtype.name, real.shape) == ("float32", shape)
+
+
+def test_an_empty_tensor_that_would_overflow_when_widened_is_refused():
+    with pytest.raises(ch.CorruptCheckpointError, match="impossible shape"):
+        ch.open(_one_gguf_tensor((1 << 62, 0), 8))
+
+
 def test_gguf_block_sizes_are_the_librarys():
     import gguf
-
-    from checkpoint_hub.formats.gguf import BLOCK_TYPES
 
     theirs = {kind.value: (kind.name, *sizes) for kind, sizes in gguf.GGML_QUANT_SIZES.items() if sizes[0] > 1}
     assert {number: BLOCK_TYPES[number] for number in theirs.keys() & BLOCK_TYPES.keys()}.items() <= theirs.items()
