@@ -15,7 +15,7 @@ VENVS = Path(__file__).resolve().parents[1] / ".venvs"
 
 #: Imports are not timed, and ours load on first use, so they are all done beforehand.
 OURS = """
-import importlib, pkgutil, crc32c, isal.isal_zlib, isal.igzip_lib, ml_dtypes, xxhash, numpy as np, checkpoint_hub as ch
+import importlib, pkgutil, crc32c, zlib_ng.zlib_ng, ml_dtypes, xxhash, numpy as np, checkpoint_hub as ch
 for module in pkgutil.walk_packages(ch.__path__, "checkpoint_hub."):
     if not module.name.endswith(("__main__", ".testing")):
         importlib.import_module(module.name)

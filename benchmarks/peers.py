@@ -10,6 +10,7 @@ _ZTENSOR = "import ztensor.numpy, numpy as np"
 #: What to import, and what to time. Each has `path`.
 PEERS = {
     "torch.load": ("import torch, torch._weights_only_unpickler", "result = torch.load(path, weights_only=True)"),
+    "torch.load, unsafe": ("import torch", "result = torch.load(path, weights_only=False)"),
     "torch.load, mmap": ("import torch", "result = torch.load(path, weights_only=True, mmap=True)"),
     "torch.load, made contiguous": (
         "import torch",

@@ -7,7 +7,7 @@ from benchmarks.peers import ours, peer
 
 #: Title, file, its library, and whether it is uncompressed and indexed.
 FORMATS = [
-    ("torch legacy", "legacy.pt", "torch.load", True),
+    ("torch legacy", "legacy.pt", "torch.load, unsafe", True),
     ("TorchScript", "scripted.pt", "torch.jit.load", True),
     ("torch distributed", "distributed", "dcp.load", True),
     ("npz", "model.npz", "np.load", True),

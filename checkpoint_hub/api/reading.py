@@ -13,6 +13,7 @@ from checkpoint_hub.api.opening import Request, find, open_files
 from checkpoint_hub.engine.file_source import FileSource
 from checkpoint_hub.engine.source import TensorSource
 from checkpoint_hub.formats import registry
+from checkpoint_hub.model.bulk import collector_paused
 from checkpoint_hub.model.limits import Limits
 from checkpoint_hub.storage.resolve import Url
 
@@ -61,8 +62,14 @@ def load(
     **options: Any,
 ) -> dict[str, Any]:
     """`open(url, **options)`, then `Checkpoint.load`."""
-    with open(url, **options) as checkpoint:
-        return checkpoint.load(framework, dtype, device, share_tied=share_tied)
+
+    def tensors() -> dict[str, Any]:
+        with open(url, **options) as checkpoint:
+            return checkpoint.load(framework, dtype, device, share_tied=share_tied)
+
+    # The catalog is gone again by the time the collector would have scanned it.
+    with collector_paused():
+        return tensors()
 
 
 def identify(url: Url, **options: Any) -> str:

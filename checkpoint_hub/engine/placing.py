@@ -19,8 +19,8 @@ _WIDEST_NUMBER = 8
 
 def _file_order(records: Sequence[Record], starts: Sequence[int]) -> list[int]:
     order = sorted(range(len(starts)), key=starts.__getitem__)
-    blobs = [id(record.blob) for record in records]
-    return sorted(order, key=blobs.__getitem__)
+    several = len({record.blob for record in records}) > 1
+    return sorted(order, key=lambda at: id(records[at].blob)) if several else order
 
 
 def place(

@@ -47,8 +47,13 @@ class Reader:
         """For a caller that keeps no array for long, since any one of them holds its whole batch's memory."""
         self._allocate_all = Recycler(batch_size).allocate_all
 
-    def prepare(self, locations: Sequence[Location]) -> None:
-        """Find every byte, and check that it is there, before any memory is taken. Comes before `read`."""
+    def load(self, locations: Sequence[Location]) -> list[Array]:
+        """`prepare`, then `read`."""
+        views, sizes = self.prepare(locations)
+        return self._read_views(views, sizes, [], unfinished=False) if views is locations else self.read(locations)
+
+    def prepare(self, locations: Sequence[Location]) -> tuple[Sequence[Strided], list[int]]:
+        """Find every byte, and check that it is there, before any memory is taken. Gives the views and their sizes."""
         layer = [location for location in locations if type(location) is not Strided]
         composite: list[Location] = []
         while layer:
@@ -78,6 +83,7 @@ class Reader:
         produced = max([sum(sizes), *(sum(at.nbytes for at in group) for group in made)])
         what = f"reading {self._describe(locations[0]) if len(locations) == 1 else 'these tensors'}"
         self._limits.check_expansion(produced, sum(blob.stored_size for blob in needed), self._file, what)
+        return views, sizes
 
     def _size_of_file(self, view: Strided) -> int:
         try:
@@ -89,7 +95,8 @@ class Reader:
     def read(self, locations: Sequence[Location], *, unfinished: bool = False) -> list[Array]:
         """With `unfinished`, more of the same records is to come, and their checksums wait for it."""
         if set(map(type, locations)) <= {Strided}:
-            return self._read_views(cast("Sequence[Strided]", locations), [], unfinished)
+            plain = cast("Sequence[Strided]", locations)
+            return self._read_views(plain, _sizes(plain), [], unfinished)
         found = [_resolved(location) for location in locations]
         arrays: dict[Location, Array] = {}
         boxes: list[tuple[Location, Array]] = []
@@ -98,7 +105,7 @@ class Reader:
             boxes += _boxes(whole, arrays[whole])
         views = _of_kind(Strided, found)
         placed = [(part, target) for part, target in boxes if isinstance(part, Strided)]
-        arrays.update(zip(views, self._read_views(views, placed, unfinished), strict=True))
+        arrays.update(zip(views, self._read_views(views, _sizes(views), placed, unfinished), strict=True))
         work: list[tuple[Decoded, Array | None]] = [(location, None) for location in _of_kind(Decoded, found)]
         work += [(part, target) for part, target in boxes if isinstance(part, Decoded)]
         for wave in batched(work, lambda item: item[0].nbytes + 1024, _DECODE_WAVE):
@@ -132,10 +139,9 @@ class Reader:
         return run_all(decode, locations, min(CORES, size // WORTH_A_THREAD) if size > len(locations) << 16 else 1)
 
     def _read_views(
-        self, views: Sequence[Strided], placed: list[tuple[Strided, Array]], unfinished: bool
+        self, views: Sequence[Strided], sizes: list[int], placed: list[tuple[Strided, Array]], unfinished: bool
     ) -> list[Array]:
         """New arrays for `views`, and the given ones filled for `placed`, in one planned pass."""
-        sizes = _sizes(views)
         boxes = [view for view, _ in placed]
         filled = [*compress(views, sizes), *boxes]
         shared, checked = _shared_records(filled), self._to_check(filled)
@@ -202,6 +208,7 @@ class Reader:
 
     def mapped(self, locations: Sequence[Location]) -> list[Array]:
         """Read-only views of the files themselves; copies only where the stored layout is not an array's."""
+        self.prepare(locations)
         found = [_resolved(location) for location in locations]
         mappings = {
             blob: blob.mapping() for blob in {view.record.blob for view in _of_kind(Strided, found) if view.nbytes}

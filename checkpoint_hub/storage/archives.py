@@ -67,11 +67,11 @@ class _Absent(SliceBlob):
 
 def gunzipped(blob: Blob, access: Access) -> Blob:
     def unpack() -> Iterator[bytes]:
-        from isal.igzip import IGzipFile
+        from zlib_ng.gzip_ng import GzipNGFile
 
         # A buffer this large is fetched by several requests at once.
         packed = io.BufferedReader(BlobFile(blob), min(blob.size, 64 * MIB))
-        with parsing(blob.name, "its gzip stream"), IGzipFile(fileobj=packed) as file:  # type: ignore[no-untyped-call]
+        with parsing(blob.name, "its gzip stream"), GzipNGFile(fileobj=packed) as file:  # type: ignore[no-untyped-call]
             yield from iter(partial(file.read, PIECE), b"")
 
     return UnpackedBlob(unpack, blob, access, blob.name)

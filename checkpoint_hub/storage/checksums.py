@@ -21,7 +21,7 @@ def updater(algorithm: Algorithm) -> Callable[[Any, int], int]:
         from crc32c import crc32c
 
         return crc32c
-    from isal.isal_zlib import crc32
+    from zlib_ng.zlib_ng import crc32
 
     return crc32
 

@@ -30,6 +30,8 @@ OVERFLOW = 0xFFFFFFFF
 STORED, _DEFLATED = 0, 8
 _ENCRYPTED = 1
 _USUAL_EXTRA = 64
+#: Short, because the inflater copies whatever input a read leaves over.
+_PACKED_PIECE = PIECE // 4
 
 
 class Member(Struct, gc=False):
@@ -204,21 +206,22 @@ class DeflatedBlob(Blob):
             yield fill
 
     def _inflater(self, fill_packed: Fill) -> Callable[[memoryview], int]:
-        from isal.igzip_lib import IgzipDecompressor
+        from zlib_ng.zlib_ng import MAX_WBITS, decompressobj
 
-        inflater, left = IgzipDecompressor(), self._packed.size
+        inflater, left = decompressobj(-MAX_WBITS), self._packed.size
 
         def read_some(buffer: memoryview) -> int:
             nonlocal left
             data = b""
             while not data and not inflater.eof:
-                packed = bytearray(min(left, PIECE) if inflater.needs_input else 0)
-                if packed:
+                packed: bytes | bytearray = inflater.unconsumed_tail
+                if not packed and left:
+                    packed = bytearray(min(left, _PACKED_PIECE))
                     fill_packed((memoryview(packed),))
                     left -= len(packed)
                 with parsing(self.name, "its compressed data"):
                     data = inflater.decompress(packed, min(len(buffer), PIECE))
-                if not (data or packed or (left and inflater.needs_input)):
+                if not packed:
                     break
             buffer[: len(data)] = data
             return len(data)
