@@ -27,7 +27,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         if self.path == "/traffic":
-            report = f"{len(sent)} requests, {sum(sent) / 1000:,.0f} kB".encode()
+            report = f"{len(sent)} request{'s' * (len(sent) != 1)}, {sum(sent) / 1000:,.0f} kB".encode()
             sent.clear()
             self.reply(200, len(report))
             self.wfile.write(report)
