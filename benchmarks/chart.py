@@ -31,7 +31,7 @@ width, height = position(2**MOST) + 50, ROW * (len(rows) + 3)
 parts = [
     f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height}" font-family="sans-serif" font-size="11">',
     '<rect width="100%" height="100%" fill="white"/>',
-    f'<text x="{LABELS - 8}" y="{ROW}" text-anchor="end" font-weight="bold">times faster than the peer; the tick is the target</text>',
+    f'<text x="{LABELS - 24}" y="{ROW}" text-anchor="end" font-weight="bold">times faster than the peer; the tick is the target</text>',
 ]
 for power in range(LEAST, MOST + 1):
     x = position(2**power)
