@@ -54,7 +54,6 @@ _VALIDATORS = (
     "LastModified",
     "last_modified",
     "modify",
-    "created",
 )
 
 
@@ -192,7 +191,12 @@ class _FsspecBlob(Blob):
             info = system.info(self._path)
             if info["type"] == "directory":
                 raise not_a_file(self.name)
-            return int(info["size"]), next((str(info[field]) for field in _VALIDATORS if info.get(field)), "")
+            version = next((info[field] for field in _VALIDATORS if info.get(field)), None)
+            if version is None:
+                # A file that is overwritten may keep its time of creation, so that comes last.
+                with suppress(NotImplementedError, KeyError):
+                    version = system.modified(self._path)
+            return int(info["size"]), str(version or info.get("created") or "")
 
     def revalidate(self) -> tuple[int, str]:
         self._identity = self._identity or self._look()
