@@ -1,5 +1,6 @@
 """Every other store, through fsspec."""
 
+import atexit
 import os
 import posixpath
 import threading
@@ -106,6 +107,8 @@ class FsspecFolder(Folder):
         #: By process, since fsspec's event loop does not survive a fork.
         self._systems = {os.getpid(): system}
         access.on_close(self._close)
+        # Ahead of fsspec's own handler, which stops the loop that closing needs.
+        atexit.register(self._close)
         self._root, self.file = posixpath.split(path.rstrip("/"))
         # The top of a store has nothing beside it.
         if not self._root:
@@ -131,6 +134,7 @@ class FsspecFolder(Folder):
     def _close(self) -> None:
         from fsspec.asyn import sync
 
+        atexit.unregister(self._close)
         system = self._systems.pop(os.getpid(), None)
         for attribute in _CLIENTS.get(type(system).__module__.partition(".")[0], ()):
             client = getattr(system, attribute)

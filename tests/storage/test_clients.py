@@ -138,3 +138,13 @@ def test_a_progress_bar_in_a_notebook_warns_of_nothing(url):
     shown = str(NotebookClient(v4.new_notebook(cells=[cell])).execute().cells[0].outputs)
     assert "B/s" in shown
     assert "Warning" not in shown
+
+
+def test_a_checkpoint_that_is_still_open_at_exit_is_quiet(s3, tmp_path):
+    # The local file comes first, so that Python's finalizers run only after fsspec has stopped its loop.
+    script = (
+        f"import checkpoint_hub as ch; local = ch.open({str(tmp_path / 'bucket/model')!r})\n"
+        f"remote = ch.open('s3://bucket/model', storage_options={s3}); print(len(remote.load()))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == (f"{len(TENSORS)}\n", "")
