@@ -12,6 +12,7 @@ import torch
 
 import checkpoint_hub as ch
 from checkpoint_hub.api.filling import ModelMismatchError
+from checkpoint_hub.api.handover import _Torch
 from checkpoint_hub.engine.views import View
 from tests.support.writing import stored, summaries
 
@@ -85,6 +86,15 @@ def test_another_device_is_fed_by_a_stream(url):
     assert {name: (tensor.is_meta, tensor.shape) for name, tensor in tensors.items()} == {
         name: (True, array.shape) for name, array in ARRAYS.items()
     }
+
+
+def test_tensors_sent_in_pieces_arrive_whole(tmp_path):
+    """The path to a GPU, with the CPU standing in for the device."""
+    state = {f"large{at}": torch.randn(5000, 5000) for at in range(2)}
+    state |= {"narrow": torch.randn(3, 4).bfloat16().t(), "scalar": torch.tensor(7), "empty": torch.zeros(0, 3)}
+    torch.save(state, tmp_path / "model.pt")
+    with ch.open(tmp_path / "model.pt") as checkpoint:
+        torch.testing.assert_close(_Torch(torch, "cpu").send(checkpoint, list(state)), state, rtol=0, atol=0)
 
 
 def test_torch_views_are_saved_by_their_values(tmp_path):
