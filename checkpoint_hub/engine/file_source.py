@@ -104,7 +104,7 @@ class FileSource(TensorSource):
     def read_many(self, names: Sequence[str]) -> dict[str, Array]:
         locations = self._locations(names)
         with self._reading(names, locations) as reader, collector_paused():
-            return dict(zip(names, reader.mapped(locations) if self._mmap else reader.load(locations), strict=True))
+            return dict(zip(names, reader.load(locations, mmap=self._mmap), strict=True))
 
     def read_slice(self, name: str, index: Any) -> Array:
         from checkpoint_hub.engine.slicing import narrow, selection
@@ -113,7 +113,7 @@ class FileSource(TensorSource):
         wanted = selection(index, whole.shape)
         locations = [narrow(whole, wanted.box)]
         with self._reading([name], locations) as reader:
-            return wanted.finish((reader.mapped(locations) if self._mmap else reader.load(locations))[0])
+            return wanted.finish(reader.load(locations, mmap=self._mmap)[0])
 
     def stream(self, names: Sequence[str]) -> Generator[tuple[str, Array]]:
         return ((name, array) for name, array, _ in self._stream(names, in_pieces=False))

@@ -47,9 +47,11 @@ class Reader:
         """For a caller that keeps no array for long, since any one of them holds its whole batch's memory."""
         self._allocate_all = Recycler(batch_size).allocate_all
 
-    def load(self, locations: Sequence[Location]) -> list[Array]:
-        """`prepare`, then `read`."""
+    def load(self, locations: Sequence[Location], *, mmap: bool = False) -> list[Array]:
+        """`prepare`, then `read` or `mapped`."""
         views, sizes = self.prepare(locations)
+        if mmap:
+            return self.mapped(locations)
         return self._read_views(views, sizes, [], unfinished=False) if views is locations else self.read(locations)
 
     def prepare(self, locations: Sequence[Location]) -> tuple[Sequence[Strided], list[int]]:
@@ -208,7 +210,6 @@ class Reader:
 
     def mapped(self, locations: Sequence[Location]) -> list[Array]:
         """Read-only views of the files themselves; copies only where the stored layout is not an array's."""
-        self.prepare(locations)
         found = [_resolved(location) for location in locations]
         mappings = {
             blob: blob.mapping() for blob in {view.record.blob for view in _of_kind(Strided, found) if view.nbytes}

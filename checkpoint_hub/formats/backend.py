@@ -123,18 +123,18 @@ class Context:
     def read_arrays(self, locations: Sequence[Location]) -> list[Array]:
         """Small tensors that listing depends on, such as quantisation scales."""
         self.limits.check("max_index_bytes", sum(at.nbytes for at in locations), self.name, "the size of its index")
-        return self._reader(locations).read(locations)
+        return self._reader().load(locations)
 
     def check(self, locations: Sequence[Location]) -> None:
         """Check checksums now, for records that listing relied on and no tensor's read will cover."""
-        self._reader(locations).check(locations, thorough=False)
+        reader = self._reader()
+        reader.prepare(locations)
+        reader.check(locations, thorough=False)
 
-    def _reader(self, locations: Sequence[Location]) -> Reader:
+    def _reader(self) -> Reader:
         from checkpoint_hub.engine.reader import Reader
 
-        reader = Reader(self.name, self.limits, self.verify)
-        reader.prepare(locations)
-        return reader
+        return Reader(self.name, self.limits, self.verify)
 
     def record(self, offset: int, size: int, checksum: int | None = None, algorithm: Algorithm = "crc32") -> Record:
         """A run of this file's bytes, which must all be there."""
