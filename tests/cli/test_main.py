@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,8 @@ from tests.support.files import flipped, random_tensors, torch_bytes, written
 
 
 @pytest.mark.parametrize("name", main.list_commands(click.Context(main)))
-def test_help_shows_examples(cli, name):
+def test_help_has_a_sentence_and_examples(cli, name):
+    assert re.fullmatch(r"[A-Z][a-z]+ .*\.", main.get_command(click.Context(main), name).help.splitlines()[0])
     assert f"checkpoint-hub {name}" in cli(name, "--help").output.partition("Examples:")[2]
 
 

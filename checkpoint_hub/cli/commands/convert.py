@@ -1,3 +1,5 @@
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -47,17 +49,15 @@ def command(
     opening: dict[str, Any],
     **saving: Any,
 ) -> None:
-    """W
-    from __future__ import annotations
-    rite a checkpoint in another format, in bounded memory.
+    """Write a checkpoint in another format, in bounded memory.
 
-        \b
-        Examples:
-          checkpoint-hub convert model.pt model.safetensors
-          checkpoint-hub convert model.pt out/ --dtype bfloat16 --max-shard-size 5GB
-          checkpoint-hub convert run/ckpt-10 s3://bucket/model.pt --exclude '*Adam*'
-          checkpoint-hub convert model.pt tf/model --to tf-bundle --object-graph
-          checkpoint-hub convert run/ckpt-10 model.pt --rules port.rules --target fresh.pt --dry-run
+    \b
+    Examples:
+      checkpoint-hub convert model.pt model.safetensors
+      checkpoint-hub convert model.pt out/ --dtype bfloat16 --max-shard-size 5GB
+      checkpoint-hub convert run/ckpt-10 s3://bucket/model.pt --exclude '*Adam*'
+      checkpoint-hub convert model.pt tf/model --to tf-bundle --object-graph
+      checkpoint-hub convert run/ckpt-10 model.pt --rules port.rules --target fresh.pt --dry-run
     """
     from checkpoint_hub.api.write_inputs import options_for
 
