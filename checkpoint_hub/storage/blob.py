@@ -3,7 +3,7 @@
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from checkpoint_hub.model.errors import corrupt
@@ -78,6 +78,10 @@ class Blob(ABC):
     def mapping(self) -> memoryview | None:
         """The whole blob mapped into memory, where it can be."""
         return None
+
+    def pathname(self) -> AbstractContextManager[str | None]:
+        """For the length of the block, a path by which a library can open these very bytes, where there is one."""
+        return nullcontext()
 
     def confirm(self, thorough: bool = False) -> None:  # noqa: B027
         """Called after a batch of reads: raise if what they gave cannot be trusted."""

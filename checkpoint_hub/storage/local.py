@@ -130,6 +130,13 @@ class LocalBlob(Blob):
                 self._mapping = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
         return self._mapping
 
+    @contextmanager
+    def pathname(self) -> Iterator[str | None]:
+        # Not the file's own path, which may lead to another file by now.
+        with self._descriptor() as descriptor:
+            path = f"/proc/self/fd/{descriptor}"
+            yield path if os.access(path, os.R_OK) else None
+
     def close(self) -> None:
         with self._lock:
             # The mapping lives on in the arrays that view it.

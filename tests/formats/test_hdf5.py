@@ -1,25 +1,31 @@
 """Files that h5py writes here and now."""
 
+import io
+import os
+import time
+
 import numpy as np
 import pytest
 
 import checkpoint_hub as ch
 from tests.formats.test_numpy import ARRAYS, NATIVE
 from tests.support.files import assert_equal
+from tests.support.servers import FaultServer
 
 h5py = pytest.importorskip("h5py")
 
 
 @pytest.mark.parametrize("userblock", [0, 512])
 @pytest.mark.parametrize("layout", [{}, {"chunks": True, "compression": "gzip", "shuffle": True}])
-def test_hdf5(tmp_path, layout, userblock):
+@pytest.mark.parametrize("given", [str, lambda path: io.BytesIO(path.read_bytes())])
+def test_hdf5(tmp_path, layout, userblock, given):
     with h5py.File(tmp_path / "model.h5", "w", userblock_size=userblock) as file:
         for name, array in ARRAYS.items():
             file.create_dataset(name, data=array, **(layout if array.ndim and array.size else {}))
         file["words"] = ["é", "abc"]
         file.create_dataset("elsewhere", (4,), "u1", external=[(str(tmp_path / "secret"), 0, 4)])
         file["link"] = h5py.ExternalLink(str(tmp_path / "other.h5"), "/")
-    with ch.open(tmp_path / "model.h5") as checkpoint:
+    with ch.open(given(tmp_path / "model.h5")) as checkpoint:
         arrays = checkpoint.load()
         assert list(checkpoint.skipped) == ["elsewhere", "link"]
     assert arrays.pop("words").tolist() == ["é".encode(), b"abc"]
@@ -68,3 +74,82 @@ def test_hdf5_with_an_unknown_filter_and_odd_attributes(tmp_path):
         assert_equal(checkpoint.load(), {"plain": np.arange(3)})
         assert "filter 300" in checkpoint.skipped["packed"]
         assert checkpoint.metadata == {"empty": None, "reference": None, "epoch": 2}
+
+
+def test_a_file_that_the_caller_has_open_too(tmp_path):
+    with h5py.File(tmp_path / "model.h5", "w") as file:
+        file.create_dataset("weight", data=np.arange(3), compression="gzip")
+        file.flush()
+        assert_equal(ch.load(tmp_path / "model.h5"), {"weight": np.arange(3)})
+        file["later"] = [1]
+    with h5py.File(tmp_path / "model.h5") as file:
+        assert list(ch.load(tmp_path / "model.h5")) == list(file) == ["later", "weight"]
+
+
+def test_chunks_come_from_the_file_that_was_listed(tmp_path):
+    for name, start in ("model.h5", 0), ("next.h5", 7):
+        with h5py.File(tmp_path / name, "w") as file:
+            file.create_dataset("weight", data=np.arange(3) + start, compression="gzip")
+    with ch.open(tmp_path / "model.h5") as checkpoint:
+        os.replace(tmp_path / "next.h5", tmp_path / "model.h5")
+        assert checkpoint["weight"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.timeout(20, method="thread")
+@pytest.mark.parametrize("userblock", [0, 512])
+def test_the_files_of_a_virtual_dataset_are_never_opened(tmp_path, userblock):
+    endless = h5py.h5s.create_simple((4,), (h5py.h5s.UNLIMITED,))
+    endless.select_hyperslab((0,), (h5py.h5s.UNLIMITED,), (1,), (1,))
+    made = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    made.set_virtual(endless, bytes(tmp_path / "pipe"), b"values", endless)
+    with h5py.File(tmp_path / "model.h5", "w", userblock_size=userblock) as file:
+        h5py.h5d.create(file.id, b"virtual", h5py.h5t.STD_U8LE, endless, made)
+    # Opening it would wait for ever.
+    os.mkfifo(tmp_path / "pipe")
+    with ch.open(tmp_path / "model.h5") as checkpoint:
+        assert checkpoint.skipped == {"virtual": "its values are not in this file"}
+
+
+@pytest.mark.parametrize("userblock", [0, 512])
+def test_a_remote_tree_is_listed_level_by_level(tmp_path, userblock):
+    names = [f"layer{at:02}/{part}/kernel" for at in range(24) for part in ("down", "up")]
+    with h5py.File(tmp_path / "model.h5", "w", userblock_size=userblock) as file:
+        file.update(dict.fromkeys(names, np.zeros(100_000, "f4")))
+    waiting, rounds = [], []
+
+    def slowly(exchange):
+        rounds.append(not waiting)
+        waiting.append(exchange)
+        time.sleep(0.1)
+        waiting.pop()
+
+    with FaultServer(tmp_path, slowly) as server, ch.open(f"{server.url}/model.h5") as checkpoint:
+        assert list(checkpoint) == names
+    assert sum(rounds) < len(rounds) / 2
+
+
+def forge(path, name, forged):
+    data = path.read_bytes()
+    assert name in data
+    path.write_bytes(data.replace(name, forged))
+
+
+def test_a_forged_name_does_not_lead_to_another_file(tmp_path):
+    with h5py.File(tmp_path / "other.h5", "w") as file:
+        file["secret"] = np.arange(3)
+    with h5py.File(tmp_path / "model.h5", "w") as file:
+        file["link"], file["link-secret"] = h5py.ExternalLink(str(tmp_path / "other.h5"), "/"), np.arange(5)
+    forge(tmp_path / "model.h5", b"link-secret", b"link/secret")
+    with pytest.raises(ch.CorruptCheckpointError, match=r"model\.h5"):
+        ch.open(tmp_path / "model.h5")
+
+
+def test_a_forged_name_does_not_lead_to_values_in_another_file(tmp_path):
+    (tmp_path / "secret").write_bytes(b"1234")
+    with h5py.File(tmp_path / "model.h5", "w") as file:
+        for name in ("weight", "group/-weight"):
+            file.create_dataset(name, data=np.zeros(4, "u1"), compression="gzip")
+        file.create_dataset("group/weight", (4,), "u1", external=[(str(tmp_path / "secret"), 0, 4)])
+    forge(tmp_path / "model.h5", b"-weight", b"/weight")
+    with ch.open(tmp_path / "model.h5") as checkpoint, pytest.raises(ch.CorruptCheckpointError, match="not in this"):
+        checkpoint["group//weight"]

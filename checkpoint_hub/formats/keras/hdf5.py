@@ -1,5 +1,6 @@
 """h5py finds where each dataset lies, and the engine reads it. Its low-level interface lists three times as fast."""
 
+import io
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -7,28 +8,11 @@ from typing import Any
 from checkpoint_hub.formats._common.decoding import strings
 from checkpoint_hub.formats._common.numpy_layout import NoArray, numpy_tensor
 from checkpoint_hub.formats.backend import Context
+from checkpoint_hub.formats.keras.pages import Pages
 from checkpoint_hub.model.catalog import Catalog
 from checkpoint_hub.model.dtypes import ITEMSIZE, Array, numpy_dtype
 from checkpoint_hub.model.errors import require
 from checkpoint_hub.model.locations import Decoded, Location, raw_bytes
-from checkpoint_hub.storage.blob import Blob, BlobFile
-
-
-class _Pages(BlobFile):
-    """HDF5 makes many small reads, and comes back to the same places."""
-
-    def __init__(self, blob: Blob) -> None:
-        super().__init__(blob)
-        self._size, self._pages = blob.profile.read_ahead, dict[int, bytes]()
-
-    def fetch(self, offset: int, size: int) -> bytes:
-        if size > self._size:
-            return super().fetch(offset, size)
-        at = offset % self._size
-        if (start := offset - at) not in self._pages:
-            self._pages[start] = super().fetch(start, min(self._size, self.blob.size - start))
-        data = self._pages[start][at : at + size]
-        return data if len(data) == size else data + self.fetch(offset + len(data), size - len(data))
 
 
 def _plain(value: Any) -> Any:
@@ -41,18 +25,29 @@ def _plain(value: Any) -> Any:
     return None if type(value).__module__.startswith("h5py") else value
 
 
+def _dead_end(h5py: Any) -> Any:
+    """Link settings under which every other file is empty. A forged name can lead through a link to one."""
+    files, links = h5py.h5p.create(h5py.h5p.FILE_ACCESS), h5py.h5p.create(h5py.h5p.LINK_ACCESS)
+    files.set_fileobj_driver(h5py.h5fd.fileobj_driver, io.BytesIO())
+    links.set_elink_fapl(files)
+    return links
+
+
 class Hdf5:
     def __init__(self, file: Context) -> None:
         self._file, self._h5py = file, require("h5py", "keras", f"Reading {file.name}")
         self._types: dict[bytes, tuple[Any, str, bool]] = {}
+        self._index, self._no_other_file = Pages(file.blob), _dead_end(self._h5py)
         #: By the path of a `vars` group, the name that Keras 3 has given it.
         self.layer_names: dict[str, str] = {}
 
-    def _open(self) -> Any:
-        return self._h5py.File(_Pages(self._file.blob), "r")
-
     def list_into(self, catalog: Catalog) -> None:
-        with self._open() as root:
+        blob = self._file.blob
+        if blob.waiting_threads > 1:
+            self._index.scout(self._h5py, self._file.limits.max_depth)
+        # By path it is twice as fast. With its usual driver, HDF5 would share or refuse a file that the caller has open.
+        by_path = partial(self._h5py.File, driver="stdio", locking=False)
+        with blob.pathname() as name, by_path(name, "r") if name else self._h5py.File(self._index, "r") as root:
             catalog.metadata |= {key: _plain(value) for key, value in root.attrs.items()}
             seen: dict[int, Location | NoArray] = {self._h5py.h5o.get_info(root.id).addr: _again("/")}
             for path, found in self._walk(root.id, "", seen):
@@ -75,7 +70,7 @@ class Hdf5:
                 yield path, NoArray("it is a link to another name or file, which is not followed")
             elif address in seen:
                 yield path, seen[address]
-            elif type(item := h5py.h5o.open(group, name)) is h5py.h5g.GroupID:
+            elif type(item := h5py.h5o.open(group, name, self._no_other_file)) is h5py.h5g.GroupID:
                 seen[address] = _again(path)
                 if name == b"vars" and h5py.h5a.exists(item, b"name"):
                     self.layer_names[path] = str(_plain(h5py.Group(item).attrs["name"]))
@@ -100,11 +95,14 @@ class Hdf5:
         return self._types[key]
 
     def _location(self, path: str, dataset: Any) -> Location:
-        file, shape, offset = self._file, dataset.shape, dataset.get_offset()
-        if shape is None:
-            raise NoArray("it has no values")
-        if offset is None:
+        file, offset = self._file, dataset.get_offset()
+        # First, since asking for a virtual dataset's shape opens the files that it names.
+        if offset is None or not (size := dataset.get_storage_size()):
             self._check_readable(dataset)
+            # A dataset that was never written has no storage, and behind a user block its offset is not even None.
+            offset = None
+        if (shape := dataset.shape) is None:
+            raise NoArray("it has no values")
         stored, dtype, as_numpy = self._type_of(dataset)
         if stored.kind == "V":  # Keras says what an opaque type really is.
             dtype = str(_plain(self._h5py.Dataset(dataset).attrs.get("dtype")))
@@ -112,8 +110,7 @@ class Hdf5:
             dtype = "bytes"
         elif dtype == "bytes" or ITEMSIZE.get(dtype) != stored.itemsize:
             raise NoArray(f"its HDF5 type {stored} is not supported")
-        # A dataset that was never written has no storage, and behind a user block its offset is not even None.
-        if offset is not None and as_numpy and (size := dataset.get_storage_size()):
+        if offset is not None and as_numpy:
             code = stored.str[0] + dtype if stored.kind == "V" else stored.str
             return numpy_tensor(code, shape, None, file.record(offset, size))
         # The one byte of input ties it to its file, for the limits and for checks of change.
@@ -131,8 +128,11 @@ class Hdf5:
         """For datasets that are chunked, compressed, or of a type that has to be converted."""
         import numpy as np
 
-        with self._open() as root:
-            values = root[path.encode(errors="surrogateescape")][...]
+        with self._h5py.File(self._index.copy(), "r") as root:
+            dataset = root[path.encode(errors="surrogateescape")]
+            # With forged names, a path can lead to another dataset than the one that was listed.
+            self._check_readable(dataset.id)
+            values = dataset[...]
         if dtype == "bytes":
             return strings(map(bytes, values.reshape(-1).tolist()))
         return np.ascontiguousarray(
