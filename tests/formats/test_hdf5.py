@@ -153,3 +153,11 @@ def test_a_forged_name_does_not_lead_to_values_in_another_file(tmp_path):
     forge(tmp_path / "model.h5", b"-weight", b"/weight")
     with ch.open(tmp_path / "model.h5") as checkpoint, pytest.raises(ch.CorruptCheckpointError, match="not in this"):
         checkpoint["group//weight"]
+
+
+def test_a_cut_file_is_damaged(tmp_path):
+    with h5py.File(tmp_path / "model.h5", "w") as file:
+        file["weight"] = np.arange(1000)
+    os.truncate(tmp_path / "model.h5", 5000)
+    with pytest.raises(ch.CorruptCheckpointError, match="truncated"):
+        ch.open(tmp_path / "model.h5")

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from checkpoint_hub.formats.backend import Context
 from checkpoint_hub.formats.keras.pages import Pages
 from checkpoint_hub.model.catalog import Catalog
 from checkpoint_hub.model.dtypes import ITEMSIZE, Array, numpy_dtype
-from checkpoint_hub.model.errors import require
+from checkpoint_hub.model.errors import parsing, require
 from checkpoint_hub.model.locations import Decoded, Location, raw_bytes
 
 
@@ -41,13 +42,20 @@ class Hdf5:
         #: By the path of a `vars` group, the name that Keras 3 has given it.
         self.layer_names: dict[str, str] = {}
 
+    @contextmanager
+    def _opened_to_list(self) -> Iterator[Any]:
+        h5py, file = self._h5py, self._file
+        if file.blob.waiting_threads > 1:
+            self._index.scout(h5py, file.limits.max_depth)
+        # h5py's word for damage is OSError, which the blob would take for a failure of the disk.
+        with file.blob.pathname() as path, parsing(file.name, "its HDF5 index"):
+            # By path is faster. With its usual driver, HDF5 would share or refuse a file that the caller has open.
+            driver = {"driver": "stdio", "locking": False} if path else {}
+            with h5py.File(path or self._index, "r", **driver) as root:
+                yield root
+
     def list_into(self, catalog: Catalog) -> None:
-        blob = self._file.blob
-        if blob.waiting_threads > 1:
-            self._index.scout(self._h5py, self._file.limits.max_depth)
-        # By path it is twice as fast. With its usual driver, HDF5 would share or refuse a file that the caller has open.
-        by_path = partial(self._h5py.File, driver="stdio", locking=False)
-        with blob.pathname() as name, by_path(name, "r") if name else self._h5py.File(self._index, "r") as root:
+        with self._opened_to_list() as root:
             catalog.metadata |= {key: _plain(value) for key, value in root.attrs.items()}
             seen: dict[int, Location | NoArray] = {self._h5py.h5o.get_info(root.id).addr: _again("/")}
             for path, found in self._walk(root.id, "", seen):
