@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -42,20 +42,18 @@ class Hdf5:
         #: By the path of a `vars` group, the name that Keras 3 has given it.
         self.layer_names: dict[str, str] = {}
 
-    @contextmanager
-    def _opened_to_list(self) -> Iterator[Any]:
-        h5py, file = self._h5py, self._file
-        if file.blob.waiting_threads > 1:
-            self._index.scout(h5py, file.limits.max_depth)
-        # h5py's word for damage is OSError, which the blob would take for a failure of the disk.
-        with file.blob.pathname() as path, parsing(file.name, "its HDF5 index"):
-            # By path is faster. With its usual driver, HDF5 would share or refuse a file that the caller has open.
-            driver = {"driver": "stdio", "locking": False} if path else {}
-            with h5py.File(path or self._index, "r", **driver) as root:
-                yield root
+    def _open(self, path: str | None) -> Any:
+        if path:
+            # Faster, but gives no reason for a refusal. The usual driver would share a file that the caller has open.
+            with suppress(OSError):
+                return self._h5py.File(path, "r", driver="stdio", locking=False)
+        if self._file.blob.waiting_threads > 1:
+            self._index.scout(self._h5py, self._file.limits.max_depth)
+        return self._h5py.File(self._index, "r")
 
     def list_into(self, catalog: Catalog) -> None:
-        with self._opened_to_list() as root:
+        # h5py's word for damage is OSError, which the blob would take for a failure of the disk.
+        with self._file.blob.pathname() as name, parsing(self._file.name, "its HDF5 index"), self._open(name) as root:
             catalog.metadata |= {key: _plain(value) for key, value in root.attrs.items()}
             seen: dict[int, Location | NoArray] = {self._h5py.h5o.get_info(root.id).addr: _again("/")}
             for path, found in self._walk(root.id, "", seen):
