@@ -3,19 +3,21 @@
 import sys
 from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from checkpoint_hub.model.dtypes import ITEMSIZE, Array, dtype_name, numpy_dtype
 from checkpoint_hub.model.errors import UnsupportedTensorError
 from checkpoint_hub.model.info import Quantization
 from checkpoint_hub.model.locations import Shape
 
+_NO_TENSORS = (np.generic, type)
 _TORCH_QUANTIZED = {"qint8": "int8", "quint8": "uint8", "qint32": "int32"}
 
 
-class Foreign(NamedTuple):
+class Foreign(Struct):
     dtype: str
     shape: Shape
     #: Equal for tensors that are the very same elements.
@@ -30,7 +32,7 @@ def is_torch(value: Any) -> bool:
 
 
 def is_tensor(value: Any) -> bool:
-    return hasattr(value, "__array__") and not isinstance(value, np.generic | type)
+    return hasattr(value, "__array__") and not isinstance(value, _NO_TENSORS)
 
 
 def foreign(name: str, value: Any) -> Foreign:

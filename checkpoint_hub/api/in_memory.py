@@ -1,6 +1,6 @@
 """The TensorSource of a dict of any framework's arrays."""
 
-from collections.abc import Collection, Generator, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -94,12 +94,17 @@ class InMemory(TensorSource):
     def chunks(self, names: Sequence[str]) -> Generator[Chunk]:
         """These only lend the caller's memory, for a writer to read."""
 
-        def fetch(batch: list[str]) -> Iterator[tuple[str, Array]]:
-            return iter([(name, self._plain(name).reshape(-1)) for name in batch])
+        def fetch(batch: list[str]) -> list[Chunk]:
+            chunks = []
+            for name in batch:
+                flat = self._plain(name).ravel()
+                if flat.nbytes <= STREAM_BATCH:
+                    chunks.append(Chunk(name, flat, 0))
+                else:
+                    step = STREAM_BATCH // flat.itemsize
+                    chunks += (Chunk(name, flat[at : at + step], at) for at in range(0, flat.size, step))
+            return chunks
 
         batches = batched(names, lambda name: self.info(name).nbytes, STREAM_BATCH)
-        for arrays in one_ahead(partial(fetch, batch) for batch in batches):
-            for name, flat in arrays:
-                step = STREAM_BATCH // flat.itemsize
-                for start in range(0, flat.size or 1, step):
-                    yield Chunk(name, flat[start : start + step], start)
+        for chunks in one_ahead(partial(fetch, batch) for batch in batches):
+            yield from chunks

@@ -22,7 +22,7 @@ DTYPES = {
 }  # fmt: skip
 
 
-class _Entry(msgspec.Struct, gc=False):
+class Entry(msgspec.Struct, gc=False):
     """`__metadata__` passes for one too, whatever its keys, so that one call decodes the whole header."""
 
     dtype: str = ""
@@ -34,7 +34,7 @@ class _Extras(msgspec.Struct):
     metadata: dict[str, Any] | None = msgspec.field(name="__metadata__", default=None)
 
 
-_HEADER, _EXTRAS = msgspec.json.Decoder(dict[str, _Entry | None]), msgspec.json.Decoder(_Extras)
+_HEADER, _EXTRAS = msgspec.json.Decoder(dict[str, Entry | None]), msgspec.json.Decoder(_Extras)
 
 
 def describe(file: Context) -> Catalog:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from checkpoint_hub.engine.contents import Contents
-from checkpoint_hub.formats.safetensors.reader import DTYPES, HEADER_LENGTH
+from checkpoint_hub.formats.safetensors.reader import DTYPES, HEADER_LENGTH, Entry
 from checkpoint_hub.formats.writers import JsonIndex, Writer
 from checkpoint_hub.model.dtypes import ITEMSIZE
 from checkpoint_hub.model.errors import UnsupportedTensorError
@@ -49,7 +49,7 @@ class SafetensorsWriter(Writer):
         if contents.metadata:
             header[_METADATA] = {key: _text(value) for key, value in contents.metadata.items()}
         for info in contents.infos:
-            header[info.name] = {"dtype": _CODES[info.dtype], "shape": info.shape, "data_offsets": ranges[info.name]}
+            header[info.name] = Entry(_CODES[info.dtype], info.shape, ranges[info.name])
         text = msgspec.json.encode(header)
         text += b" " * (-len(text) % 8)
         if len(text) > _LONGEST_HEADER:
