@@ -121,6 +121,12 @@ class _Planner:
                     continue
                 matched = True
                 if not shares:
+                    self.problems += (
+                        f"line {line}, for {sources[0]!r}: it is to be fused with {name!r}, which is taken already "
+                        "(to use it again, add `| tie`)"
+                        for name in sources[1:]
+                        if name in self.consumed and name in self.names.tensors
+                    )
                     self.consumed.update(sources)
                 if "zeros" not in rule.flags:
                     self.used.update(sources)

@@ -110,3 +110,12 @@ def test_the_forward_check_names_the_first_layer_that_diverges():
     assert ch.check_forward({"y": images}, {"y": images.transpose(0, 3, 1, 2)}, channels_last=True)
     with pytest.raises(ch.OptionError, match="share no layer"):
         ch.check_forward({"a": A}, {"b": A})
+
+
+@pytest.mark.parametrize("earlier", ["drop", "x"])
+@pytest.mark.parametrize("order", ["a,b", "b,a"])
+def test_a_taken_source_is_fused_only_with_tie(earlier, order):
+    source, rules = {"a": A, "b": A + 6}, f"b => {earlier}\n{{{order}}} => both | concat 0"
+    with pytest.raises(PortError, match=r"line 2.*add `\| tie`"):
+        ch.port(source, rules)
+    assert ch.port(source, f"{rules} | tie")["both"].shape == (4, 3)
