@@ -26,7 +26,7 @@ DTYPES = {
     "npz": _NUMPY,
 }
 _PIECES = ["a", "B", "0", ".", "/", "\\", " ", ":", "\n", "\0", '"', "é", "\U0001f600", ".npy", "tensor", "_metadata"]
-ODD_NAMES = st.lists(st.sampled_from(_PIECES), min_size=1, max_size=4).map("".join)
+ODD_NAMES = st.lists(st.sampled_from(_PIECES), max_size=4).map("".join)
 ONES = np.ones(2, np.float32)
 
 

@@ -61,16 +61,17 @@ class Flattener:
                     raise limits.exceeded("max_expansion", file, "its containers refer to each other too many times")
                 if len(name) > limits.max_name_length:
                     limits.check("max_name_length", len(name), file, "the length of a name")
+                is_named = name or part == ""
                 try:
                     meaning = self._meaning(value)
                 except NoArray as reason:
-                    self.catalog.skip(name or "tensor", str(reason))
+                    self.catalog.skip(name if is_named else "tensor", str(reason))
                     continue
                 if isinstance(meaning, Location):
-                    self.add(name or "tensor", meaning)
+                    self.add(name if is_named else "tensor", meaning)
                 elif isinstance(meaning, Plain):
                     budget -= len(meaning.value) // 16 if type(meaning.value) is list else 0
-                    self.catalog.note(name or "value", meaning.value)
+                    self.catalog.note(name if is_named else "value", meaning.value)
                 elif id(value) not in path:  # Otherwise it contains itself, and is being listed already.
                     limits.check("max_depth", len(stack), file, "the depth of its containers")
                     path[id(value)] = None
