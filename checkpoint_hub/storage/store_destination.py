@@ -1,21 +1,25 @@
 """Writing to any store that fsspec reaches."""
 
 import posixpath
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from fsspec import AbstractFileSystem
+from fsspec.asyn import sync
 
+from checkpoint_hub.model.errors import StorageError
 from checkpoint_hub.model.text import printable
 from checkpoint_hub.storage.destination import Destination, hidden_name
 from checkpoint_hub.storage.filesystems import filesystem, store_errors
 from checkpoint_hub.storage.sink import Sink
 from checkpoint_hub.storage.urls import redacted
 
+_AZURE = ("az", "abfs", "abfss")
 #: Here an upload is invisible until it is committed. Elsewhere it goes to a hidden name, and is moved.
-_COMMITTING = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss")
+_COMMITTING = ("s3", "s3a", "gs", "gcs", *_AZURE)
 
 
 class StoreDestination(Destination):
@@ -94,17 +98,29 @@ class StoreDestination(Destination):
 
     def copy(self, name: str, to: str) -> None:
         with self._at(name) as (system, path):
+            target = posixpath.join(posixpath.dirname(path), to)
             with suppress(NotImplementedError):
-                system.cp_file(path, posixpath.join(posixpath.dirname(path), to))
+                system.cp_file(path, target)
+                if self._scheme in _AZURE and (status := _end_of_copy(system, target)) != "success":
+                    raise StorageError(f"{self.shown(to)}: the store's copy of it ended as {status!r}. Save it again.")
                 return
             # Some stores serve one transfer at a time, so the file cannot be read while its copy is written.
             with TemporaryDirectory() as folder:
                 system.get_file(path, f"{folder}/copy")
-                system.put_file(f"{folder}/copy", posixpath.join(posixpath.dirname(path), to))
+                system.put_file(f"{folder}/copy", target)
 
     def remove(self, name: str) -> None:
         with self._at(name) as (system, path), suppress(FileNotFoundError):
             system.rm_file(path)
+
+
+def _end_of_copy(system: Any, path: str) -> str:
+    """adlfs only starts a copy. Until Azure has finished it the target is empty, and the source must stay."""
+    container, name, _ = system.split_path(path)
+    blob = system.service_client.get_blob_client(container, name)
+    while (status := sync(system.loop, blob.get_blob_properties).copy.status) == "pending":
+        time.sleep(0.5)
+    return str(status)
 
 
 def _abandon(file: Any) -> None:

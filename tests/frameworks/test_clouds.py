@@ -1,6 +1,10 @@
 """Azure Blob Storage and Google Cloud Storage, against emulators on loopback."""
 
 import re
+import threading
+from contextlib import closing, nullcontext
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
 import numpy as np
@@ -75,6 +79,55 @@ def test_a_failed_upload_to_azure_leaves_only_the_old_object():
             ch.save({"large": large}, "az://bucket/one/model.pt", dtype="float16", storage_options=options)
         assert_equal(ch.load("az://bucket/one/model.pt", storage_options=options), TENSORS)
         assert system.ls("bucket/one", refresh=True) == ["bucket/one/model.pt"]
+
+
+class _SlowCopies(BaseHTTPRequestHandler):
+    """Stands before the emulator, whose copies finish at once. Each is pending when first asked about, then `end`."""
+
+    def log_message(self, *_):
+        pass
+
+    def relay(self):
+        server, path = self.server, self.path.partition("?")[0]
+        with closing(HTTPConnection(server.emulator)) as emulator:
+            body = self.rfile.read(int(self.headers.get("content-length", 0)))
+            emulator.request(self.command, self.path, body, self.headers)
+            reply = emulator.getresponse()
+            headers, body = {name.lower(): value for name, value in reply.getheaders()}, reply.read()
+        if "x-ms-copy-source" in self.headers:
+            server.copies[path] = ["pending", "pending", server.end]
+        if server.copies.get(path) and "x-ms-copy-status" in headers:
+            headers["x-ms-copy-status"] = server.copies[path].pop(0)
+        if self.command == "DELETE" or (self.command == "PUT" and path.endswith(".json")):
+            server.too_early |= any(server.copies.values())
+        headers.pop("transfer-encoding", None)
+        self.send_response_only(reply.status)
+        for name, value in (headers | {"connection": "close"}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_GET = do_HEAD = do_PUT = do_DELETE = relay
+
+
+@pytest.mark.parametrize("end", ["success", "failed"])
+def test_azure_has_finished_a_copy_before_it_is_relied_on(end):
+    with servers.azurite() as direct, ThreadingHTTPServer(("127.0.0.1", 0), _SlowCopies) as relay:
+        relay.emulator = re.search(r"127[\d.:]+", direct["connection_string"])[0]
+        relay.end, relay.copies, relay.too_early = end, {}, False
+        threading.Thread(target=relay.serve_forever).start()
+        options = {
+            "connection_string": direct["connection_string"].replace(relay.emulator, f"127.0.0.1:{relay.server_port}")
+        }
+        try:
+            fsspec.filesystem("az", **direct).mkdir("bucket")
+            ch.save(random_tensors(1), "az://bucket/shards/", max_shard_size=1, storage_options=direct)
+            with nullcontext() if end == "success" else pytest.raises(ch.StorageError, match="ended as 'failed'"):
+                ch.save(TENSORS, "az://bucket/shards/", max_shard_size=1, storage_options=options)
+        finally:
+            relay.shutdown()
+        assert relay.copies and not relay.too_early
+        assert_equal(ch.load("az://bucket/shards", storage_options=direct), TENSORS)
 
 
 def _pointed_at(server, scheme):
