@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from benchmarks.harness import Case
-from benchmarks.peers import ours, peer
+from benchmarks.harness import Case, Contender
+from benchmarks.peers import ours, peer, with_path
 
 #: Title, file, its library, and whether it is uncompressed and indexed.
 FORMATS = [
@@ -27,9 +27,27 @@ CORE = [
 ]
 
 
+#: These have a CRC-32 to check, which safetensors lacks.
+CHECKSUMMED = ("scripted.pt", "distributed", "model.npz")
+#: The least that any loader does: the file into fresh memory, with nothing parsed and no array made.
+_BARE_READ = """
+file = os.open(path, os.O_RDONLY)
+result = mmap.mmap(-1, os.fstat(file).st_size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+os.readinto(file, result); os.close(file)
+"""
+
+
 def cases() -> Iterator[Case]:
     for title, file, library, indexed in FORMATS:
         baseline = [ours("large", "model.safetensors", name="ours on safetensors", target=1 / 1.3)] * indexed
         yield Case(f"{title}, 1.3 GB", ours("large", file), [peer(library, "large", file, 2), *baseline])
+        if file in CHECKSUMMED:
+            unchecked = ours("large", file, "result = ch.load(path, verify=False)")
+            yield Case(f"{title}, 1.3 GB, verify=False", unchecked, baseline)
     for title, file, library, *_ in (*CORE, *FORMATS):
-        yield Case(f"{title}, 1 MB", ours("small", file), [peer(library, "small", file, 2)], recycle=1 << 26)
+        peers = [peer(library, "small", file, 2)]
+        if file == "model.safetensors":
+            peers.append(
+                Contender("bare read, nothing parsed", _BARE_READ, with_path("import mmap, os", "small", file))
+            )
+        yield Case(f"{title}, 1 MB", ours("small", file), peers, recycle=1 << 26)

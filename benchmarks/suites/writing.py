@@ -18,6 +18,12 @@ _ARRAYS = "import numpy as np\nwith np.load(source) as archive: arrays = dict(ar
 _TORCH = "import torch; state = {name: torch.from_numpy(array) for name, array in arrays.items()}"
 _TENSORFLOW = "import tensorflow as tf; names, values = list(arrays), list(map(tf.constant, arrays.values()))"
 _RAW_WRITE = "with open(path, 'wb') as file:\n    for array in arrays.values(): file.write(array)"
+#: The limit of the disk: as many bytes, in no format, straight from memory with the page cache left out.
+_DIRECT_SETUP = "import mmap; size = sum(array.nbytes for array in arrays.values()); block = mmap.mmap(-1, 32 << 20); block.write(os.urandom(len(block)))"
+_DIRECT_WRITE = """
+file = os.open(path, os.O_CREAT | os.O_WRONLY | os.O_DIRECT)
+for at in range(0, size, len(block)): os.write(file, memoryview(block)[: (size - at) & -4096])
+sync()"""
 
 #: By format: the peer's name, setup and code, how many times faster we aim to be, and its environment if not this one.
 _PEERS = {
@@ -76,6 +82,8 @@ def _saving(model: str, title: str, formats: list[str]) -> Iterator[Case]:
             )
         else:
             peers.append(Contender("plain synced write", f"{_RAW_WRITE}\nsync()", prelude, target=1))
+        if model == "large" and format in ("torch", "npz", "tf-bundle"):
+            peers.append(Contender("direct write, no format", _DIRECT_WRITE, prelude + _DIRECT_SETUP))
         yield Case(
             f"save {title} as {format}", Contender("ours", f"ch.save(arrays, path, {format!r})", OURS + prelude), peers
         )
