@@ -25,9 +25,12 @@ _INDEXED_SHARD = re.compile(r"-\d{5}-of-(\d{5})\.\w+$")
 _STATE_FILE = "checkpoint"
 _STATE_TEXT = re.compile(rb"^(\xef\xbb\xbf)?\s*model_checkpoint_path\s*:", re.MULTILINE)
 _SAVED_MODEL = "variables/variables.index"
+#: One for all ranks, or the first of one for each.
+_DISTRIBUTED_INDEXES = (".metadata", "__0.metadata")
+_SECOND_RANKS_SAFETENSORS = re.compile(r"shard-00002-model-\d{5}-of-\d{5}\.safetensors")
 #: What to try in a folder that the server will not list.
 _USUAL_NAMES = (
-    _STATE_FILE, _SAVED_MODEL, ".metadata", "model.safetensors.index.json", "pytorch_model.bin.index.json",
+    _STATE_FILE, _SAVED_MODEL, *_DISTRIBUTED_INDEXES, "model.safetensors.index.json", "pytorch_model.bin.index.json",
     "model.safetensors", "pytorch_model.bin",
 )  # fmt: skip
 _ORBAX = {"_METADATA", "_CHECKPOINT_METADATA", "manifest.ocdbt"}
@@ -55,9 +58,11 @@ class Finder:
             if file.head and not registry.recognise(file):
                 advice = "Put the .index file beside it."
                 raise CheckpointNotFoundError(f"{file.name} is a TensorFlow data shard, which has no names. {advice}")
-        if path.endswith(".distcp") and (index := self._existing(posixpath.join(posixpath.dirname(path), ".metadata"))):
-            return self._open(index)
         file = self._file(path)
+        if path.endswith(".distcp"):
+            indexes = (self._existing(posixpath.join(posixpath.dirname(path), name)) for name in _DISTRIBUTED_INDEXES)
+            if index := next(filter(None, indexes), None):
+                return self._open(index)
         try:
             failure: CheckpointError | None = registry.unrecognised(file) if registry.is_web_page(file) else None
         except _ABSENT as error:
@@ -81,6 +86,9 @@ class Finder:
     def _open(self, file: Context) -> Found:
         if b"\0" not in file.head and _STATE_TEXT.search(file.head[:4096]):
             return self._follow_state(file)
+        if file.path.endswith(".distcp"):
+            cause = f"{file.name} holds chunks of a distributed checkpoint, without their names and places"
+            raise CheckpointNotFoundError(f"{cause}. Put the .metadata file beside it: copies often miss hidden files.")
         backend = registry.recognise(file)
         if backend is None and (refusal := registry.refusal(file)):
             raise refusal
@@ -194,14 +202,19 @@ class Finder:
         # transformers keeps the same weights behind both of its indexes.
         twin = "pytorch_model.bin.index.json" if "model.safetensors.index.json" in names else None
         indexes = [name for name in names if name.endswith((".index.json", ".weights.json")) and name != twin]
+        has_chunks = any(name.endswith(".distcp") for name in names)
         choosers = (
             [_STATE_FILE] * (_STATE_FILE in names),
-            [".metadata"] * any(name.endswith(".distcp") for name in names),
+            # A server's listing may leave out hidden files.
+            *([name] * has_chunks for name in _DISTRIBUTED_INDEXES),
             indexes,
         )
         for chosen in (*choosers, [_SAVED_MODEL] * ("variables/" in names)):
             if found := self._among(path, chosen):
                 return found
+        if any(map(_SECOND_RANKS_SAFETENSORS.fullmatch, names)):
+            advice = "Join them with torch.distributed.checkpoint's consolidate_safetensors_files."
+            return [self._file(path).unsupported("a folder of each rank's part of each tensor", advice)]
         found = self._among(path, list(_first_shards(name for name in names if not name.endswith("/"))))
         for name in names:
             if name.endswith("/"):

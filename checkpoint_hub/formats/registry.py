@@ -1,5 +1,6 @@
 """Which backend reads a file."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from functools import cache
@@ -19,6 +20,9 @@ from checkpoint_hub.model.errors import (
 from checkpoint_hub.model.text import some
 
 _DEEPEST_FILE = 4
+_ZLIB = re.compile(rb"\x78[\x01\x5e\x9c\xda]")
+#: A node, with its name and then its operator.
+_GRAPH_DEF = re.compile(rb"\n[\x80-\xff]{0,4}[\0-\x7f]\n.[\w/.-]+\x12.[A-Z]", re.DOTALL)
 _MARKUP = (b"<!--", b"<?xml", b"<!doctype", b"<html", b"<head", b"<body", b"<pre", b"<title", b"<meta", b"<script")
 
 
@@ -125,6 +129,8 @@ def refusal(file: Context) -> CheckpointError | None:
         return file.unsupported(
             "a torch.export archive (.pt2)", "Save the model's state_dict() with torch.save instead."
         )
+    if head.startswith(b"PK\3\4") and signatures.zip_prefix(file) + ".data/extern_modules" in file.zip.members:
+        return file.unsupported("a torch.package archive", "Save the model's state_dict() with torch.save instead.")
     if head.startswith(b"version https://git-lfs"):
         return UnknownFormatError(f"{file.name} is a Git LFS pointer, not the checkpoint itself. Run `git lfs pull`.")
     return None
@@ -151,5 +157,10 @@ def unrecognised(file: Context) -> UnknownFormatError:
     ):
         if file.head.startswith(magic):
             return UnknownFormatError(f"{file.name} is compressed with {tool}. Unpack it first.")
+    if _ZLIB.match(file.head):
+        advice = "If joblib wrote it, dump it again with compress=0 or compress='gzip'."
+        return UnknownFormatError(f"{file.name} is compressed with zlib. {advice}")
+    if _GRAPH_DEF.match(file.head):
+        return UnknownFormatError(f"{file.name} is a TensorFlow GraphDef. Open the checkpoint that it was frozen from.")
     advice = "Check that it is the right file and complete; a plugin can add a format."
     return UnknownFormatError(f"{file.name} is in no known checkpoint format (it starts {file.head[:16]!r}). {advice}")

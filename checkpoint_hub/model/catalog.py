@@ -57,6 +57,11 @@ class Catalog(Details):
         """List an entry that has no array."""
         self.skipped[self._unused(name) if name in self.tensors or name in self.skipped else name] = reason
 
+    def skip_rest(self, size: int) -> None:
+        """List the bytes, if any, that follow the first of several things saved to one file."""
+        if size:
+            self.skip("<rest of the file>", f"{size:,} bytes follow the first object that was saved")
+
     def note(self, name: str, value: Any) -> None:
         """List a value that is no tensor."""
         self.metadata[self._unused(name) if name in self.metadata else name] = value

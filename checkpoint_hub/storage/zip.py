@@ -72,11 +72,13 @@ class ZipArchive:
         end = self._tail.rfind(END_MAGIC, 0, len(self._tail) - _END.size + len(END_MAGIC))
         if end < 0:
             raise corrupt(self.blob.name, "it has no zip directory at its end, so it is probably cut short")
-        if end >= _LOCATOR.size:
-            magic, offset = _LOCATOR.unpack_from(self._tail, end - _LOCATOR.size)
-            if magic == b"PK\6\7":
-                return _END64.unpack(self._read(offset, _END64.size))
-        return _END.unpack_from(self._tail, end)
+        magic, wide = _LOCATOR.unpack_from(self._tail, end - _LOCATOR.size) if end >= _LOCATOR.size else (b"", 0)
+        count, size, offset = _END.unpack_from(self._tail, end)
+        expected = wide + _END64.size + _LOCATOR.size if magic == b"PK\6\7" else offset + size
+        # The last zip's offsets could fit the first one, whose members would then pass for the whole file.
+        if expected < self.blob.size - len(self._tail) + end:
+            raise corrupt(self.blob.name, "its zip directory is out of place, as when several zips share a file")
+        return _END64.unpack(self._read(wide, _END64.size)) if magic == b"PK\6\7" else (count, size, offset)
 
     def _read_directory(self, directory: bytes, count: int) -> None:
         at, members, unpack = 0, self.members, _DIRECTORY_ENTRY.unpack_from

@@ -6,6 +6,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -194,6 +195,7 @@ def test_a_cut_data_shard_names_the_tensor(tmp_path):
         (b"just some text", ch.UnknownFormatError, "no known checkpoint format"),
         (b'{"model_type": "bert"}', ch.UnknownFormatError, "no known checkpoint format"),
         (b"\x28\xb5\x2f\xfd....", ch.UnknownFormatError, "zstd"),
+        (zlib.compress(bytes(99)), ch.UnknownFormatError, "zlib"),
         (b"mgb0001" + bytes(99), ch.UnsupportedFormatError, "mgb0001"),
         (b"\x20\0\0\0PTMF" + bytes(99), ch.UnsupportedFormatError, "mobile flatbuffer"),
         (zip_bytes({"m/archive_format": b"pt2", "m/models/model.json": b"{}"}), ch.UnsupportedFormatError, r"\.pt2"),

@@ -103,3 +103,20 @@ def test_paddles_split_arrays():
     parts = {f"w@@.{at}": part for at, part in enumerate(np.split(whole.ravel(), [7, 43]))}
     about = {"UnpackBigParamInfor@@": {"w": {"OriginShape": whole.shape, "slices": list(parts)}}}
     assert_equal(ch.load(io.BytesIO(pickle.dumps(parts | about, 3))), {"w": whole})
+
+
+def test_arrays_saved_one_after_another(tmp_path):
+    with open(tmp_path / "all.npy", "wb") as file:
+        for array in ARRAYS.values():
+            np.save(file, array)
+    names = ["tensor", *(f"tensor#{at + 1}" for at in range(1, len(NATIVE)))]
+    assert_equal(ch.load(tmp_path / "all.npy"), dict(zip(names, NATIVE.values(), strict=True)))
+    with open(tmp_path / "all.npy", "ab") as file:
+        file.write(b"stray bytes")
+    with pytest.raises(ch.CorruptCheckpointError):
+        ch.open(tmp_path / "all.npy")
+
+
+def test_a_pickled_masked_array():
+    array = np.ma.masked_greater(np.arange(6.0).reshape(2, 3).T, 3)
+    assert_equal(ch.load(io.BytesIO(pickle.dumps({"a": array}))), {"a.data": array.data, "a.mask": array.mask})

@@ -1,10 +1,12 @@
 """Files that the other frameworks write here and now, against what they read from them."""
 
+import pickle
 import struct
 import subprocess
 import sys
 
 import gguf
+import joblib
 import keras
 import ml_dtypes
 import numpy as np
@@ -89,6 +91,60 @@ def test_keras(tmp_path, name):
         assert ({"rnn"} if name.endswith("json") else {"rnn", "head"}) <= {
             part for label in checkpoint.labels.values() for part in label.split("/")
         }
+
+
+def test_a_pickled_keras_model_and_its_vocabulary(tmp_path):
+    words = keras.layers.TextVectorization()
+    words.adapt(["a b"])
+    model = keras.Sequential([keras.Input((1,), dtype="string"), words, keras.layers.Embedding(4, 300)])
+    model.save(tmp_path / "model.keras")
+    (tmp_path / "model.pkl").write_bytes(pickle.dumps(model))
+    for name in ("model.keras", "model.pkl"):
+        with ch.open(tmp_path / name) as checkpoint:
+            assert_equal(checkpoint.load(), {"layers/embedding/vars/0": model.get_weights()[0]})
+            assert "assets/layers/text_vectorization/vocabulary.txt" in checkpoint.skipped
+
+
+def test_a_frozen_graph_is_named(tmp_path):
+    graph = tf.function(lambda x: x * 2).get_concrete_function(tf.TensorSpec([3])).graph.as_graph_def()
+    (tmp_path / "frozen.pb").write_bytes(graph.SerializeToString())
+    with pytest.raises(ch.UnknownFormatError, match="GraphDef"):
+        ch.open(tmp_path / "frozen.pb")
+
+
+@pytest.mark.parametrize("options", [{}, {"protocol": 2}, {"compress": "gzip"}])
+def test_joblib(tmp_path, options):
+    arrays = PLAIN | {
+        "fortran": PLAIN["float32"].T,
+        "none": np.zeros((0, 2)),
+        "one": np.array(3),
+        "narrow": PLAIN["float32"].astype(ml_dtypes.bfloat16),
+    }
+    others = {"table": np.zeros(3, "i4,f8"), "dates": np.zeros(2, "M8[D]"), "labels": np.array(["a", 1], object)}
+    joblib.dump(others | arrays | {"words": np.array(["é", "abc"]), "epoch": 3}, tmp_path / "model", **options)
+    with ch.open(tmp_path / "model") as checkpoint:
+        found = checkpoint.load()
+        assert found.pop("words").tolist() == ["é".encode(), b"abc"]
+        assert_equal(found, arrays)
+        assert list(checkpoint.skipped) == ["table", "dates"]
+        assert checkpoint.metadata == {"labels.0": "a", "labels.1": 1, "epoch": 3}
+
+
+def test_onnx_values_outside_the_main_graph(tmp_path):
+    def tensor(name):
+        return numpy_helper.from_array(PLAIN["float32"], name)
+
+    given_by_caller = helper.make_node("Constant", [], ["alpha"])
+    given_by_caller.attribute.append(helper.make_attribute_ref("value_float", onnx.AttributeProto.FLOAT))
+    given_by_caller.attribute[0].ref_attr_name = "alpha"
+    default = helper.make_attribute("table", tensor(""))
+    function = helper.make_function("own", "f", [], ["alpha"], [given_by_caller], [], ["alpha"], [default])
+    linear = helper.make_node("LinearRegressor", ["x"], ["y"], "fit", domain="ai.onnx.ml", coefficients=[0.5, 2.0])
+    model = helper.make_model(helper.make_graph([linear], "main", [], []), functions=[function])
+    model.training_info.add().algorithm.initializer.append(tensor("momentum"))
+    onnx.save(model, tmp_path / "model.onnx")
+    expected = {"fit.coefficients": np.array([0.5, 2], "f4")} | dict.fromkeys(("f.table", "momentum"), PLAIN["float32"])
+    assert_equal(ch.load(tmp_path / "model.onnx"), expected)
 
 
 def test_flax(tmp_path, monkeypatch):

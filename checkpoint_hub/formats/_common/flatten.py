@@ -8,7 +8,7 @@ from checkpoint_hub.formats.backend import Context
 from checkpoint_hub.model.catalog import Catalog
 from checkpoint_hub.model.locations import Location
 
-_SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 #: A list of more plain values than this is one entry of the metadata, not one for each.
 _LONG_LIST = 256
 _FREE_VISITS = 100_000
@@ -34,6 +34,8 @@ class Flattener:
 
     def __init__(self, file: Context, catalog: Catalog) -> None:
         self.file, self.catalog = file, catalog
+        #: Keys and values that are listed below a tensor's name.
+        self.attached: dict[Location, list[tuple[Any, Any]]] = {}
 
     def interpret(self, value: Any) -> Location | Children | Plain:
         """What something that is no built-in value stands for. May raise `NoArray`."""
@@ -69,7 +71,10 @@ class Flattener:
                     continue
                 if isinstance(meaning, Location):
                     self.add(name if is_named else "tensor", meaning)
-                elif isinstance(meaning, Plain):
+                    if meaning not in self.attached:
+                        continue
+                    meaning = Children(self.attached[meaning])
+                if isinstance(meaning, Plain):
                     budget -= len(meaning.value) // 16 if type(meaning.value) is list else 0
                     self.catalog.note(name if is_named else "value", meaning.value)
                 elif id(value) not in path:  # Otherwise it contains itself, and is being listed already.
@@ -84,11 +89,11 @@ class Flattener:
         kind = type(value)
         if kind is self.own_type:
             return self.interpret(value)
-        if kind in _SCALARS:
+        if kind in SCALARS:
             return Plain(value)
         if kind is dict:
             return Children(value.items())
         if kind is list or kind is tuple:
-            plain = len(value) > _LONG_LIST and _SCALARS.issuperset(map(type, value))
+            plain = len(value) > _LONG_LIST and SCALARS.issuperset(map(type, value))
             return Plain(list(value)) if plain else Children(enumerate(value))
         return value if isinstance(value, _MEANINGS) else self.interpret(value)

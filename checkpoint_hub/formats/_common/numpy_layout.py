@@ -29,6 +29,11 @@ def _element(code: str) -> tuple[str, str, int]:
     return dtype, kind, width
 
 
+def stored_size(code: str, shape: Shape) -> int:
+    dtype, kind, width = _element(code)
+    return prod(shape) * ITEMSIZE[dtype] * (width if kind in _UNITS else 1)
+
+
 def _strides(shape: Shape, order: Shape) -> Shape | None:
     stored = c_strides(tuple(shape[axis] for axis in sorted(range(len(shape)), key=order.__getitem__)))
     return checked_strides(shape, tuple(stored[place] for place in order))

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n+checkpoint_hub/formats/_messages/onnx.proto\x12\x13\x63heckpoint_hub.onnx\"\"\n\x04Pair\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\r\n\x05value\x18\x02 \x01(\x0c\"\xb4\x03\n\x05Model\x12\x12\n\nir_version\x18\x01 \x01(\x03\x12\x15\n\rproducer_name\x18\x02 \x01(\x0c\x12\x18\n\x10producer_version\x18\x03 \x01(\x0c\x12\x0e\n\x06\x64omain\x18\x04 \x01(\x0c\x12\x15\n\rmodel_version\x18\x05 \x01(\x03\x12\x12\n\ndoc_string\x18\x06 \x01(\x0c\x12)\n\x05graph\x18\x07 \x01(\x0b\x32\x1a.checkpoint_hub.onnx.Graph\x12\x36\n\x0copset_import\x18\x08 \x03(\x0b\x32 .checkpoint_hub.onnx.Model.Opset\x12\x31\n\x0emetadata_props\x18\x0e \x03(\x0b\x32\x19.checkpoint_hub.onnx.Pair\x12\x36\n\tfunctions\x18\x19 \x03(\x0b\x32#.checkpoint_hub.onnx.Model.Function\x1a(\n\x05Opset\x12\x0e\n\x06\x64omain\x18\x01 \x01(\x0c\x12\x0f\n\x07version\x18\x02 \x01(\x03\x1a\x33\n\x08\x46unction\x12\'\n\x04node\x18\x07 \x03(\x0b\x32\x19.checkpoint_hub.onnx.Node\"\x86\x02\n\x05Graph\x12\'\n\x04node\x18\x01 \x03(\x0b\x32\x19.checkpoint_hub.onnx.Node\x12\x0c\n\x04name\x18\x02 \x01(\x0c\x12\x30\n\x0binitializer\x18\x05 \x03(\x0b\x32\x1b.checkpoint_hub.onnx.Tensor\x12)\n\x05input\x18\x0b \x03(\x0b\x32\x1a.checkpoint_hub.onnx.Value\x12*\n\x06output\x18\x0c \x03(\x0b\x32\x1a.checkpoint_hub.onnx.Value\x12=\n\x12sparse_initializer\x18\x0f \x03(\x0b\x32!.checkpoint_hub.onnx.SparseTensor\"\xbd\x02\n\x05Value\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12-\n\x04type\x18\x02 \x01(\x0b\x32\x1f.checkpoint_hub.onnx.Value.Type\x1a+\n\x03\x44im\x12\x16\n\tdim_value\x18\x01 \x01(\x03H\x00\x88\x01\x01\x42\x0c\n\n_dim_value\x1a\x34\n\x05Shape\x12+\n\x03\x64im\x18\x01 \x03(\x0b\x32\x1e.checkpoint_hub.onnx.Value.Dim\x1aP\n\nTensorType\x12\x11\n\telem_type\x18\x01 \x01(\x05\x12/\n\x05shape\x18\x02 \x01(\x0b\x32 .checkpoint_hub.onnx.Value.Shape\x1a\x42\n\x04Type\x12:\n\x0btensor_type\x18\x01 \x01(\x0b\x32%.checkpoint_hub.onnx.Value.TensorType\"w\n\x04Node\x12\r\n\x05input\x18\x01 \x03(\x0c\x12\x0e\n\x06output\x18\x02 \x03(\x0c\x12\x0c\n\x04name\x18\x03 \x01(\x0c\x12\x0f\n\x07op_type\x18\x04 \x01(\x0c\x12\x31\n\tattribute\x18\x05 \x03(\x0b\x32\x1e.checkpoint_hub.onnx.Attribute\"\xcc\x02\n\tAttribute\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\t\n\x01\x66\x18\x02 \x01(\x02\x12\t\n\x01i\x18\x03 \x01(\x03\x12\t\n\x01s\x18\x04 \x01(\x0c\x12&\n\x01t\x18\x05 \x01(\x0b\x32\x1b.checkpoint_hub.onnx.Tensor\x12%\n\x01g\x18\x06 \x01(\x0b\x32\x1a.checkpoint_hub.onnx.Graph\x12\x0e\n\x06\x66loats\x18\x07 \x03(\x02\x12\x0c\n\x04ints\x18\x08 \x03(\x03\x12\x0f\n\x07strings\x18\t \x03(\x0c\x12,\n\x07tensors\x18\n \x03(\x0b\x32\x1b.checkpoint_hub.onnx.Tensor\x12*\n\x06graphs\x18\x0b \x03(\x0b\x32\x1a.checkpoint_hub.onnx.Graph\x12\x38\n\rsparse_tensor\x18\x16 \x01(\x0b\x32!.checkpoint_hub.onnx.SparseTensor\"4\n\x05Place\x12\r\n\x05\x66ield\x18\x01 \x01(\x05\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\x0c\n\x04size\x18\x03 \x01(\x03\"\xba\x02\n\x06Tensor\x12\x0c\n\x04\x64ims\x18\x01 \x03(\x03\x12\x11\n\tdata_type\x18\x02 \x01(\x05\x12\x12\n\nfloat_data\x18\x04 \x03(\x0c\x12\x12\n\nint32_data\x18\x05 \x03(\x0c\x12\x13\n\x0bstring_data\x18\x06 \x03(\x0c\x12\x12\n\nint64_data\x18\x07 \x03(\x0c\x12\x0c\n\x04name\x18\x08 \x01(\x0c\x12\x10\n\x08raw_data\x18\t \x03(\x0c\x12\x13\n\x0b\x64ouble_data\x18\n \x03(\x0c\x12\x13\n\x0buint64_data\x18\x0b \x03(\x0c\x12\x30\n\rexternal_data\x18\r \x03(\x0b\x32\x19.checkpoint_hub.onnx.Pair\x12\x15\n\rdata_location\x18\x0e \x01(\x05\x12+\n\x05place\x18\xa0\x8d\x06 \x03(\x0b\x32\x1a.checkpoint_hub.onnx.Place\"o\n\x07Numbers\x12\x12\n\nfloat_data\x18\x04 \x03(\x02\x12\x12\n\nint32_data\x18\x05 \x03(\x05\x12\x12\n\nint64_data\x18\x07 \x03(\x03\x12\x13\n\x0b\x64ouble_data\x18\n \x03(\x01\x12\x13\n\x0buint64_data\x18\x0b \x03(\x04\"w\n\x0cSparseTensor\x12+\n\x06values\x18\x01 \x01(\x0b\x32\x1b.checkpoint_hub.onnx.Tensor\x12,\n\x07indices\x18\x02 \x01(\x0b\x32\x1b.checkpoint_hub.onnx.Tensor\x12\x0c\n\x04\x64ims\x18\x03 \x03(\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n+checkpoint_hub/formats/_messages/onnx.proto\x12\x13\x63heckpoint_hub.onnx\"\"\n\x04Pair\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\r\n\x05value\x18\x02 \x01(\x0c\"\xa6\x05\n\x05Model\x12\x12\n\nir_version\x18\x01 \x01(\x03\x12\x15\n\rproducer_name\x18\x02 \x01(\x0c\x12\x18\n\x10producer_version\x18\x03 \x01(\x0c\x12\x0e\n\x06\x64omain\x18\x04 \x01(\x0c\x12\x15\n\rmodel_version\x18\x05 \x01(\x03\x12\x12\n\ndoc_string\x18\x06 \x01(\x0c\x12)\n\x05graph\x18\x07 \x01(\x0b\x32\x1a.checkpoint_hub.onnx.Graph\x12\x36\n\x0copset_import\x18\x08 \x03(\x0b\x32 .checkpoint_hub.onnx.Model.Opset\x12\x31\n\x0emetadata_props\x18\x0e \x03(\x0b\x32\x19.checkpoint_hub.onnx.Pair\x12:\n\rtraining_info\x18\x14 \x03(\x0b\x32#.checkpoint_hub.onnx.Model.Training\x12\x36\n\tfunctions\x18\x19 \x03(\x0b\x32#.checkpoint_hub.onnx.Model.Function\x1a(\n\x05Opset\x12\x0e\n\x06\x64omain\x18\x01 \x01(\x0c\x12\x0f\n\x07version\x18\x02 \x01(\x03\x1az\n\x08\x46unction\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\'\n\x04node\x18\x07 \x03(\x0b\x32\x19.checkpoint_hub.onnx.Node\x12\x37\n\x0f\x61ttribute_proto\x18\x0b \x03(\x0b\x32\x1e.checkpoint_hub.onnx.Attribute\x1am\n\x08Training\x12\x32\n\x0einitialization\x18\x01 \x01(\x0b\x32\x1a.checkpoint_hub.onnx.Graph\x12-\n\talgorithm\x18\x02 \x01(\x0b\x32\x1a.checkpoint_hub.onnx.Graph\"\x86\x02\n\x05Graph\x12\'\n\x04node\x18\x01 \x03(\x0b\x32\x19.checkpoint_hub.onnx.Node\x12\x0c\n\x04name\x18\x02 \x01(\x0c\x12\x30\n\x0binitializer\x18\x05 \x03(\x0b\x32\x1b.checkpoint_hub.onnx.Tensor\x12)\n\x05input\x18\x0b \x03(\x0b\x32\x1a.checkpoint_hub.onnx.Value\x12*\n\x06output\x18\x0c \x03(\x0b\x32\x1a.checkpoint_hub.onnx.Value\x12=\n\x12sparse_initializer\x18\x0f \x03(\x0b\x32!.checkpoint_hub.onnx.SparseTensor\"\xbd\x02\n\x05Value\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12-\n\x04type\x18\x02 \x01(\x0b\x32\x1f.checkpoint_hub.onnx.Value.Type\x1a+\n\x03\x44im\x12\x16\n\tdim_value\x18\x01 \x01(\x03H\x00\x88\x01\x01\x42\x0c\n\n_dim_value\x1a\x34\n\x05Shape\x12+\n\x03\x64im\x18\x01 \x03(\x0b\x32\x1e.checkpoint_hub.onnx.Value.Dim\x1aP\n\nTensorType\x12\x11\n\telem_type\x18\x01 \x01(\x05\x12/\n\x05shape\x18\x02 \x01(\x0b\x32 .checkpoint_hub.onnx.Value.Shape\x1a\x42\n\x04Type\x12:\n\x0btensor_type\x18\x01 \x01(\x0b\x32%.checkpoint_hub.onnx.Value.TensorType\"\x87\x01\n\x04Node\x12\r\n\x05input\x18\x01 \x03(\x0c\x12\x0e\n\x06output\x18\x02 \x03(\x0c\x12\x0c\n\x04name\x18\x03 \x01(\x0c\x12\x0f\n\x07op_type\x18\x04 \x01(\x0c\x12\x31\n\tattribute\x18\x05 \x03(\x0b\x32\x1e.checkpoint_hub.onnx.Attribute\x12\x0e\n\x06\x64omain\x18\x07 \x01(\x0c\"\xe3\x02\n\tAttribute\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\t\n\x01\x66\x18\x02 \x01(\x02\x12\t\n\x01i\x18\x03 \x01(\x03\x12\t\n\x01s\x18\x04 \x01(\x0c\x12&\n\x01t\x18\x05 \x01(\x0b\x32\x1b.checkpoint_hub.onnx.Tensor\x12%\n\x01g\x18\x06 \x01(\x0b\x32\x1a.checkpoint_hub.onnx.Graph\x12\x0e\n\x06\x66loats\x18\x07 \x03(\x02\x12\x0c\n\x04ints\x18\x08 \x03(\x03\x12\x0f\n\x07strings\x18\t \x03(\x0c\x12,\n\x07tensors\x18\n \x03(\x0b\x32\x1b.checkpoint_hub.onnx.Tensor\x12*\n\x06graphs\x18\x0b \x03(\x0b\x32\x1a.checkpoint_hub.onnx.Graph\x12\x15\n\rref_attr_name\x18\x15 \x01(\x0c\x12\x38\n\rsparse_tensor\x18\x16 \x01(\x0b\x32!.checkpoint_hub.onnx.SparseTensor\"4\n\x05Place\x12\r\n\x05\x66ield\x18\x01 \x01(\x05\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\x0c\n\x04size\x18\x03 \x01(\x03\"\xba\x02\n\x06Tensor\x12\x0c\n\x04\x64ims\x18\x01 \x03(\x03\x12\x11\n\tdata_type\x18\x02 \x01(\x05\x12\x12\n\nfloat_data\x18\x04 \x03(\x0c\x12\x12\n\nint32_data\x18\x05 \x03(\x0c\x12\x13\n\x0bstring_data\x18\x06 \x03(\x0c\x12\x12\n\nint64_data\x18\x07 \x03(\x0c\x12\x0c\n\x04name\x18\x08 \x01(\x0c\x12\x10\n\x08raw_data\x18\t \x03(\x0c\x12\x13\n\x0b\x64ouble_data\x18\n \x03(\x0c\x12\x13\n\x0buint64_data\x18\x0b \x03(\x0c\x12\x30\n\rexternal_data\x18\r \x03(\x0b\x32\x19.checkpoint_hub.onnx.Pair\x12\x15\n\rdata_location\x18\x0e \x01(\x05\x12+\n\x05place\x18\xa0\x8d\x06 \x03(\x0b\x32\x1a.checkpoint_hub.onnx.Place\"o\n\x07Numbers\x12\x12\n\nfloat_data\x18\x04 \x03(\x02\x12\x12\n\nint32_data\x18\x05 \x03(\x05\x12\x12\n\nint64_data\x18\x07 \x03(\x03\x12\x13\n\x0b\x64ouble_data\x18\n \x03(\x01\x12\x13\n\x0buint64_data\x18\x0b \x03(\x04\"w\n\x0cSparseTensor\x12+\n\x06values\x18\x01 \x01(\x0b\x32\x1b.checkpoint_hub.onnx.Tensor\x12,\n\x07indices\x18\x02 \x01(\x0b\x32\x1b.checkpoint_hub.onnx.Tensor\x12\x0c\n\x04\x64ims\x18\x03 \x03(\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,33 +34,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PAIR']._serialized_start=68
   _globals['_PAIR']._serialized_end=102
   _globals['_MODEL']._serialized_start=105
-  _globals['_MODEL']._serialized_end=541
-  _globals['_MODEL_OPSET']._serialized_start=448
-  _globals['_MODEL_OPSET']._serialized_end=488
-  _globals['_MODEL_FUNCTION']._serialized_start=490
-  _globals['_MODEL_FUNCTION']._serialized_end=541
-  _globals['_GRAPH']._serialized_start=544
-  _globals['_GRAPH']._serialized_end=806
-  _globals['_VALUE']._serialized_start=809
-  _globals['_VALUE']._serialized_end=1126
-  _globals['_VALUE_DIM']._serialized_start=879
-  _globals['_VALUE_DIM']._serialized_end=922
-  _globals['_VALUE_SHAPE']._serialized_start=924
-  _globals['_VALUE_SHAPE']._serialized_end=976
-  _globals['_VALUE_TENSORTYPE']._serialized_start=978
-  _globals['_VALUE_TENSORTYPE']._serialized_end=1058
-  _globals['_VALUE_TYPE']._serialized_start=1060
-  _globals['_VALUE_TYPE']._serialized_end=1126
-  _globals['_NODE']._serialized_start=1128
-  _globals['_NODE']._serialized_end=1247
-  _globals['_ATTRIBUTE']._serialized_start=1250
-  _globals['_ATTRIBUTE']._serialized_end=1582
-  _globals['_PLACE']._serialized_start=1584
-  _globals['_PLACE']._serialized_end=1636
-  _globals['_TENSOR']._serialized_start=1639
-  _globals['_TENSOR']._serialized_end=1953
-  _globals['_NUMBERS']._serialized_start=1955
-  _globals['_NUMBERS']._serialized_end=2066
-  _globals['_SPARSETENSOR']._serialized_start=2068
-  _globals['_SPARSETENSOR']._serialized_end=2187
+  _globals['_MODEL']._serialized_end=783
+  _globals['_MODEL_OPSET']._serialized_start=508
+  _globals['_MODEL_OPSET']._serialized_end=548
+  _globals['_MODEL_FUNCTION']._serialized_start=550
+  _globals['_MODEL_FUNCTION']._serialized_end=672
+  _globals['_MODEL_TRAINING']._serialized_start=674
+  _globals['_MODEL_TRAINING']._serialized_end=783
+  _globals['_GRAPH']._serialized_start=786
+  _globals['_GRAPH']._serialized_end=1048
+  _globals['_VALUE']._serialized_start=1051
+  _globals['_VALUE']._serialized_end=1368
+  _globals['_VALUE_DIM']._serialized_start=1121
+  _globals['_VALUE_DIM']._serialized_end=1164
+  _globals['_VALUE_SHAPE']._serialized_start=1166
+  _globals['_VALUE_SHAPE']._serialized_end=1218
+  _globals['_VALUE_TENSORTYPE']._serialized_start=1220
+  _globals['_VALUE_TENSORTYPE']._serialized_end=1300
+  _globals['_VALUE_TYPE']._serialized_start=1302
+  _globals['_VALUE_TYPE']._serialized_end=1368
+  _globals['_NODE']._serialized_start=1371
+  _globals['_NODE']._serialized_end=1506
+  _globals['_ATTRIBUTE']._serialized_start=1509
+  _globals['_ATTRIBUTE']._serialized_end=1864
+  _globals['_PLACE']._serialized_start=1866
+  _globals['_PLACE']._serialized_end=1918
+  _globals['_TENSOR']._serialized_start=1921
+  _globals['_TENSOR']._serialized_end=2235
+  _globals['_NUMBERS']._serialized_start=2237
+  _globals['_NUMBERS']._serialized_end=2348
+  _globals['_SPARSETENSOR']._serialized_start=2350
+  _globals['_SPARSETENSOR']._serialized_end=2469
 # @@protoc_insertion_point(module_scope)

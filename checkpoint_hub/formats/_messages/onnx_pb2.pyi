@@ -15,7 +15,7 @@ class Pair(_message.Message):
     def __init__(self, key: _Optional[bytes] = ..., value: _Optional[bytes] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string", "graph", "opset_import", "metadata_props", "functions")
+    __slots__ = ("ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string", "graph", "opset_import", "metadata_props", "training_info", "functions")
     class Opset(_message.Message):
         __slots__ = ("domain", "version")
         DOMAIN_FIELD_NUMBER: _ClassVar[int]
@@ -24,10 +24,21 @@ class Model(_message.Message):
         version: int
         def __init__(self, domain: _Optional[bytes] = ..., version: _Optional[int] = ...) -> None: ...
     class Function(_message.Message):
-        __slots__ = ("node",)
+        __slots__ = ("name", "node", "attribute_proto")
+        NAME_FIELD_NUMBER: _ClassVar[int]
         NODE_FIELD_NUMBER: _ClassVar[int]
+        ATTRIBUTE_PROTO_FIELD_NUMBER: _ClassVar[int]
+        name: bytes
         node: _containers.RepeatedCompositeFieldContainer[Node]
-        def __init__(self, node: _Optional[_Iterable[_Union[Node, _Mapping]]] = ...) -> None: ...
+        attribute_proto: _containers.RepeatedCompositeFieldContainer[Attribute]
+        def __init__(self, name: _Optional[bytes] = ..., node: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., attribute_proto: _Optional[_Iterable[_Union[Attribute, _Mapping]]] = ...) -> None: ...
+    class Training(_message.Message):
+        __slots__ = ("initialization", "algorithm")
+        INITIALIZATION_FIELD_NUMBER: _ClassVar[int]
+        ALGORITHM_FIELD_NUMBER: _ClassVar[int]
+        initialization: Graph
+        algorithm: Graph
+        def __init__(self, initialization: _Optional[_Union[Graph, _Mapping]] = ..., algorithm: _Optional[_Union[Graph, _Mapping]] = ...) -> None: ...
     IR_VERSION_FIELD_NUMBER: _ClassVar[int]
     PRODUCER_NAME_FIELD_NUMBER: _ClassVar[int]
     PRODUCER_VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +48,7 @@ class Model(_message.Message):
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     OPSET_IMPORT_FIELD_NUMBER: _ClassVar[int]
     METADATA_PROPS_FIELD_NUMBER: _ClassVar[int]
+    TRAINING_INFO_FIELD_NUMBER: _ClassVar[int]
     FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
     ir_version: int
     producer_name: bytes
@@ -47,8 +59,9 @@ class Model(_message.Message):
     graph: Graph
     opset_import: _containers.RepeatedCompositeFieldContainer[Model.Opset]
     metadata_props: _containers.RepeatedCompositeFieldContainer[Pair]
+    training_info: _containers.RepeatedCompositeFieldContainer[Model.Training]
     functions: _containers.RepeatedCompositeFieldContainer[Model.Function]
-    def __init__(self, ir_version: _Optional[int] = ..., producer_name: _Optional[bytes] = ..., producer_version: _Optional[bytes] = ..., domain: _Optional[bytes] = ..., model_version: _Optional[int] = ..., doc_string: _Optional[bytes] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., opset_import: _Optional[_Iterable[_Union[Model.Opset, _Mapping]]] = ..., metadata_props: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., functions: _Optional[_Iterable[_Union[Model.Function, _Mapping]]] = ...) -> None: ...
+    def __init__(self, ir_version: _Optional[int] = ..., producer_name: _Optional[bytes] = ..., producer_version: _Optional[bytes] = ..., domain: _Optional[bytes] = ..., model_version: _Optional[int] = ..., doc_string: _Optional[bytes] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., opset_import: _Optional[_Iterable[_Union[Model.Opset, _Mapping]]] = ..., metadata_props: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., training_info: _Optional[_Iterable[_Union[Model.Training, _Mapping]]] = ..., functions: _Optional[_Iterable[_Union[Model.Function, _Mapping]]] = ...) -> None: ...
 
 class Graph(_message.Message):
     __slots__ = ("node", "name", "initializer", "input", "output", "sparse_initializer")
@@ -97,21 +110,23 @@ class Value(_message.Message):
     def __init__(self, name: _Optional[bytes] = ..., type: _Optional[_Union[Value.Type, _Mapping]] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("input", "output", "name", "op_type", "attribute")
+    __slots__ = ("input", "output", "name", "op_type", "attribute", "domain")
     INPUT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OP_TYPE_FIELD_NUMBER: _ClassVar[int]
     ATTRIBUTE_FIELD_NUMBER: _ClassVar[int]
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
     input: _containers.RepeatedScalarFieldContainer[bytes]
     output: _containers.RepeatedScalarFieldContainer[bytes]
     name: bytes
     op_type: bytes
     attribute: _containers.RepeatedCompositeFieldContainer[Attribute]
-    def __init__(self, input: _Optional[_Iterable[bytes]] = ..., output: _Optional[_Iterable[bytes]] = ..., name: _Optional[bytes] = ..., op_type: _Optional[bytes] = ..., attribute: _Optional[_Iterable[_Union[Attribute, _Mapping]]] = ...) -> None: ...
+    domain: bytes
+    def __init__(self, input: _Optional[_Iterable[bytes]] = ..., output: _Optional[_Iterable[bytes]] = ..., name: _Optional[bytes] = ..., op_type: _Optional[bytes] = ..., attribute: _Optional[_Iterable[_Union[Attribute, _Mapping]]] = ..., domain: _Optional[bytes] = ...) -> None: ...
 
 class Attribute(_message.Message):
-    __slots__ = ("name", "f", "i", "s", "t", "g", "floats", "ints", "strings", "tensors", "graphs", "sparse_tensor")
+    __slots__ = ("name", "f", "i", "s", "t", "g", "floats", "ints", "strings", "tensors", "graphs", "ref_attr_name", "sparse_tensor")
     NAME_FIELD_NUMBER: _ClassVar[int]
     F_FIELD_NUMBER: _ClassVar[int]
     I_FIELD_NUMBER: _ClassVar[int]
@@ -123,6 +138,7 @@ class Attribute(_message.Message):
     STRINGS_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     GRAPHS_FIELD_NUMBER: _ClassVar[int]
+    REF_ATTR_NAME_FIELD_NUMBER: _ClassVar[int]
     SPARSE_TENSOR_FIELD_NUMBER: _ClassVar[int]
     name: bytes
     f: float
@@ -135,8 +151,9 @@ class Attribute(_message.Message):
     strings: _containers.RepeatedScalarFieldContainer[bytes]
     tensors: _containers.RepeatedCompositeFieldContainer[Tensor]
     graphs: _containers.RepeatedCompositeFieldContainer[Graph]
+    ref_attr_name: bytes
     sparse_tensor: SparseTensor
-    def __init__(self, name: _Optional[bytes] = ..., f: _Optional[float] = ..., i: _Optional[int] = ..., s: _Optional[bytes] = ..., t: _Optional[_Union[Tensor, _Mapping]] = ..., g: _Optional[_Union[Graph, _Mapping]] = ..., floats: _Optional[_Iterable[float]] = ..., ints: _Optional[_Iterable[int]] = ..., strings: _Optional[_Iterable[bytes]] = ..., tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., graphs: _Optional[_Iterable[_Union[Graph, _Mapping]]] = ..., sparse_tensor: _Optional[_Union[SparseTensor, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[bytes] = ..., f: _Optional[float] = ..., i: _Optional[int] = ..., s: _Optional[bytes] = ..., t: _Optional[_Union[Tensor, _Mapping]] = ..., g: _Optional[_Union[Graph, _Mapping]] = ..., floats: _Optional[_Iterable[float]] = ..., ints: _Optional[_Iterable[int]] = ..., strings: _Optional[_Iterable[bytes]] = ..., tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., graphs: _Optional[_Iterable[_Union[Graph, _Mapping]]] = ..., ref_attr_name: _Optional[bytes] = ..., sparse_tensor: _Optional[_Union[SparseTensor, _Mapping]] = ...) -> None: ...
 
 class Place(_message.Message):
     __slots__ = ("field", "offset", "size")

@@ -36,6 +36,9 @@ def describe(file: Context) -> Catalog:
         config, *about = file.zip.read([members[name] for name in ("config.json", "metadata.json") if name in members])
         Flattener(file, catalog).flatten(json.loads(about[0]) if about else {}, file.size)
         catalog.note("config", config.decode())
+        for name in members:
+            if name.startswith("assets/") and not name.endswith("/"):
+                catalog.skip(name, "it is a file in the archive, such as a vocabulary; unzip the archive to get it")
         file = file.within(member_blob(file.zip, members["model.weights.h5"], file.scope.access))
         # Where the member is small its checksum is checked now, before HDF5 sees damaged bytes.
         file.blob.confirm()

@@ -2,7 +2,8 @@
 
 import re
 
-from checkpoint_hub.formats._common.numpy_layout import NoArray, fortran_order, numpy_tensor
+from checkpoint_hub.formats._common.cursor import Cursor
+from checkpoint_hub.formats._common.numpy_layout import NoArray, fortran_order, numpy_tensor, stored_size
 from checkpoint_hub.formats.backend import Context
 from checkpoint_hub.model.catalog import Catalog
 from checkpoint_hub.model.locations import Location, Record, Shape, raw_bytes
@@ -32,7 +33,8 @@ def _layout(header: str) -> tuple[str, Shape, bool]:
     return code, tuple(map(int, sizes)), _field(header, _FORTRAN) == "True"
 
 
-def _array(file: Context, record: Record, start: bytes) -> Location:
+def _header(file: Context, record: Record, start: bytes) -> tuple[bytes, str, Shape, bool]:
+    """Its bytes, and the layout that it gives."""
     if not start.startswith(MAGIC):
         raise ValueError("an array has no header")
     text_start = 10 if start[6] == 1 else 12
@@ -43,17 +45,39 @@ def _array(file: Context, record: Record, start: bytes) -> Location:
     header = start[:end] if end <= len(start) else record.blob.read(record.offset, end)
     code, shape, is_fortran = _layout(header[text_start:].decode("latin-1"))
     file.limits.check("max_rank", len(shape), file.name, "the rank of a tensor")
+    return header, code, shape, is_fortran
+
+
+def _array(file: Context, record: Record, start: bytes) -> Location:
+    header, code, shape, is_fortran = _header(file, record, start)
+    end = len(header)
     seed = 0 if record.checksum is None else updater(record.algorithm)(header, 0)
     elements = Record(record.blob, record.offset + end, record.size - end, record.checksum, seed=seed)
     return numpy_tensor(code, shape, fortran_order(shape) if is_fortran else None, elements)
 
 
+def _describe_npy(file: Context) -> Catalog:
+    """`np.save` can be called on one open file again and again."""
+    catalog, cursor = Catalog(), Cursor(file)
+    while left := file.size - cursor.position:
+        cursor.ensure(_USUAL_HEADER)
+        start = cursor.data[cursor.at : cursor.at + _USUAL_HEADER]
+        try:
+            header, code, shape, _ = _header(file, file.record(cursor.position, left), start)
+            size = len(header) + stored_size(code, shape)
+            catalog.add("tensor", _array(file, file.record(cursor.skip(size), size), start))
+        except NoArray as reason:
+            catalog.skip("tensor", str(reason))
+            break
+        file.limits.check("max_tensors", len(catalog.tensors), file.name, "the number of tensors")
+    return catalog
+
+
 def describe(file: Context) -> Catalog:
     if file.head.startswith(MAGIC):
-        arrays = {"tensor": (file.record(0, file.size), file.head)}
-    else:
-        names = (name.removesuffix(".npy") for name in file.zip.members)
-        arrays = dict(zip(names, file.zip.peek(list(file.zip.members.values()), _USUAL_HEADER), strict=True))
+        return _describe_npy(file)
+    names = (name.removesuffix(".npy") for name in file.zip.members)
+    arrays = dict(zip(names, file.zip.peek(list(file.zip.members.values()), _USUAL_HEADER), strict=True))
 
     def start_of(array: tuple[Record, bytes]) -> bytes:
         record, known = array

@@ -19,6 +19,13 @@ from checkpoint_hub.model.locations import Location
 _FLOAT, _INT64, _STRING = 1, 7, 8
 
 
+def _tensor_of(values: Sequence[Any], dims: list[int], kind: type) -> messages.Tensor:
+    if kind is bytes:
+        return messages.Tensor(data_type=_STRING, dims=dims, string_data=values)
+    data_type, code = (_FLOAT, "f") if kind is float else (_INT64, "q")
+    return messages.Tensor(data_type=data_type, dims=dims, raw_data=[struct.pack(f"<{len(values)}{code}", *values)])
+
+
 def _literal(attribute: messages.Attribute) -> messages.Tensor | None:
     """A Constant node's value, where it is given as plain numbers or text."""
     choices: dict[str, tuple[Any, Any]] = {
@@ -27,13 +34,12 @@ def _literal(attribute: messages.Attribute) -> messages.Tensor | None:
         "value_string": (attribute.s, attribute.strings),
     }
     one, many = choices.get(text(attribute.name).removesuffix("s"), (None, None))
-    if many is None:
+    # In a function, the value may be left to each caller.
+    if many is None or attribute.ref_attr_name:
         return None
-    values, dims = (list(many), [len(many)]) if attribute.name.endswith(b"s") else ([one], [])
-    if isinstance(one, bytes):
-        return messages.Tensor(data_type=_STRING, dims=dims, string_data=values)
-    data_type, code = (_FLOAT, "f") if isinstance(one, float) else (_INT64, "q")
-    return messages.Tensor(data_type=data_type, dims=dims, raw_data=[struct.pack(f"<{len(values)}{code}", *values)])
+    return (
+        _tensor_of(many, [len(many)], type(one)) if attribute.name.endswith(b"s") else _tensor_of([one], [], type(one))
+    )
 
 
 def _held_by(file: Context, node: messages.Node) -> Iterator[tuple[str, Callable[[], Location]]]:
@@ -46,6 +52,9 @@ def _held_by(file: Context, node: messages.Node) -> Iterator[tuple[str, Callable
             yield name, partial(location_of, file, attribute.t)
         elif constant and (literal := _literal(attribute)):
             yield name, partial(location_of, file, literal)
+        elif node.domain == b"ai.onnx.ml" and (values := attribute.floats or attribute.ints or attribute.strings):
+            # Linear models and trees keep what they have learned in lists.
+            yield name, partial(location_of, file, _tensor_of(values, [len(values)], type(values[0])))
         yield from ((f"{name}.{at}", partial(location_of, file, tensor)) for at, tensor in enumerate(attribute.tensors))
 
 
@@ -110,7 +119,11 @@ def describe(file: Context) -> Catalog:
         raise file.corrupt("it has no graph, so it may be cut short")
     lister.add_graph(model.graph)
     for function in model.functions:
-        lister.add_nodes(function.node)
+        defaults = messages.Node(name=function.name, attribute=function.attribute_proto)
+        lister.add_nodes([*function.node, defaults])
+    for training in model.training_info:
+        for _, graph in training.ListFields():
+            lister.add_graph(graph)
     catalog = lister.catalog
     fields = ("ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string")
     given = ((field, getattr(model, field)) for field in fields)

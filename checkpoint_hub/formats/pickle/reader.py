@@ -1,18 +1,21 @@
-"""Plain pickles, with the conventions of MegEngine and Paddle."""
+"""Plain pickles, with the conventions of MegEngine, Paddle, joblib and Keras."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from checkpoint_hub.formats._common.cursor import Cursor
-from checkpoint_hub.formats._common.flatten import Children
-from checkpoint_hub.formats._common.pickled.arrays import numpy_function
+from checkpoint_hub.formats._common.flatten import Children, Plain
+from checkpoint_hub.formats._common.numpy_layout import NoArray
+from checkpoint_hub.formats._common.pickled.arrays import bytes_record, numpy_function
 from checkpoint_hub.formats._common.pickled.machine import Call, Unpickler
 from checkpoint_hub.formats._common.pickled.objects import Meaning, PickledObjects
 from checkpoint_hub.formats._common.pickled.values import as_dict, as_shape, attributes, short_name
 from checkpoint_hub.formats._common.runs import joined_runs
 from checkpoint_hub.formats.backend import Context
+from checkpoint_hub.formats.pickle.joblib import TRAILERS
 from checkpoint_hub.model.catalog import Catalog
 from checkpoint_hub.model.locations import Location
+from checkpoint_hub.storage.blob import SliceBlob
 
 _PADDLE_NAMES, _PADDLE_SPLITS = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
 _MEGENGINE_TENSORS = ("Tensor", "Parameter", "Buffer")
@@ -44,7 +47,17 @@ class _Objects(PickledObjects):
             return self.paddle_tensor(pair[1])
         if path == "builtins.eval" and _is_array(array := as_dict(call.args[-1]).get("data")):
             return self.paddle_tensor(array)
+        if type(call.function) is Call and call.function.args[1:] == ("_unpickle_model",):
+            return Children(self._keras_model(call.args[0].state[0]))
         return super().call(call)
+
+    def _keras_model(self, data: Any) -> Iterator[tuple[str, Meaning | NoArray]]:
+        """Keras pickles a model as a whole `.keras` file."""
+        record = bytes_record(data, self.file)
+        inner = self.file.describe(self.file.within(SliceBlob(record.blob, record.offset, record.size, self.file.name)))
+        yield from inner.tensors.items()
+        yield from ((name, Plain(value)) for name, value in inner.metadata.items())
+        yield from ((name, NoArray(reason)) for name, reason in inner.skipped.items())
 
     def paddle_tensor(self, array: Any) -> Meaning:
         """numpy has no bfloat16, so Paddle, which has no uint16, writes that."""
@@ -89,7 +102,7 @@ def _paddle_state(entries: dict[Any, Any], objects: _Objects) -> dict[Any, Any]:
 
 def describe(file: Context) -> Catalog:
     cursor, catalog = Cursor(file), Catalog()
-    unpickler, objects = Unpickler(cursor), _Objects(file, catalog)
+    unpickler, objects = Unpickler(cursor, TRAILERS), _Objects(file, catalog)
     root = unpickler.load()
     if any(type(reference.id) is tuple and reference.id[:1] == ("storage",) for reference in unpickler.persistent):
         advice = "Open the original file, or zip this file's folder again."
@@ -97,6 +110,5 @@ def describe(file: Context) -> Catalog:
     if {_PADDLE_NAMES, _PADDLE_SPLITS} & as_dict(root).keys():
         root = _paddle_state(as_dict(root), objects)
     objects.flatten(root, cursor.position - unpickler.stored_bytes)
-    if cursor.position < file.size:
-        catalog.skip("<rest of the file>", f"{file.size - cursor.position:,} bytes follow the first pickle")
+    catalog.skip_rest(file.size - cursor.position)
     return catalog

@@ -70,6 +70,7 @@ def describe_stream(file: Context) -> Catalog:
 
     catalog = Catalog()
     PickledObjects(file, catalog, storage_of).flatten(root, cursor.position - unpickler.stored_bytes)
+    catalog.skip_rest(file.size - position)
     return catalog
 
 

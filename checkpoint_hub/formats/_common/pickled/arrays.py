@@ -74,6 +74,18 @@ def array_parts(call: Call) -> tuple[Call, Shape, Shape | None, Any]:
     return dtype, shape, fortran_order(shape) if order == "F" else None, data
 
 
+def array_of(shape: Any, dtype: Any, is_fortran: Any, data: Any) -> Call:
+    """As numpy itself would have pickled it."""
+    return Call(Global("numpy.core.multiarray._reconstruct"), (), (shape, dtype, is_fortran, data))
+
+
+def masked_parts(call: Call) -> list[tuple[str, Call]]:
+    _, shape, dtype, is_fortran, data, mask, _ = call.state
+    # A structure has a flag for each field, so its mask is refused along with it.
+    flags = Call(Global("numpy.dtype"), ("b1",)) if dtype.state[3] is None else dtype
+    return [("data", array_of(shape, dtype, is_fortran, data)), ("mask", array_of(shape, flags, is_fortran, mask))]
+
+
 def array_location(call: Call, file: Context, uint16_as: str = "uint16") -> Location:
     dtype, shape, order, data = array_parts(call)
     code = _type_code(dtype)

@@ -5,6 +5,7 @@ Python's own unpickler crashes or hangs on some damaged files, whatever `find_cl
 
 import codecs
 import struct
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -114,8 +115,9 @@ def _global(module: str, name: str) -> Global:
 class Unpickler:
     """Reads pickles one after another from a cursor."""
 
-    def __init__(self, cursor: Cursor) -> None:
-        self._cursor = cursor
+    def __init__(self, cursor: Cursor, trailers: Mapping[str, Callable[[Call, Cursor], int]] | None = None) -> None:
+        """By a class's path, `trailers` step over raw bytes that follow an object's state, and say how many."""
+        self._cursor, self._trailers = cursor, trailers
         #: Every persistent id met so far.
         self.persistent: list[Persistent] = []
         #: Bytes that were located and not read.
@@ -212,6 +214,10 @@ class Unpickler:
             elif op == 0x62:  # BUILD
                 _build(stack.pop(), stack[-1])
                 at += 1
+                if self._trailers and (trailer := self._trailers.get(stack[-1].path)):
+                    cursor.at = at
+                    self.stored_bytes += trailer(stack[-1], cursor)
+                    at, safe = cursor.at, -1
             elif op in _AFTER_MARK:
                 marked, stack = stack, marks.pop()
                 _close_mark(chr(op), marked, stack)

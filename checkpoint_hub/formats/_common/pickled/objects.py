@@ -6,10 +6,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from checkpoint_hub.formats._common.flatten import Children, Flattener, Plain
+from checkpoint_hub.formats._common.flatten import SCALARS, Children, Flattener, Plain
 from checkpoint_hub.formats._common.numpy_layout import NoArray
 from checkpoint_hub.formats._common.pickled import arrays
 from checkpoint_hub.formats._common.pickled.machine import Call, Global, Persistent, Stored
+from checkpoint_hub.formats._common.pickled.modules import Module, module_of
 from checkpoint_hub.formats._common.pickled.tensors import Affine, Rebuilder, Storage, view
 from checkpoint_hub.formats._common.pickled.values import as_dict, attributes, short_name, unwrapped
 from checkpoint_hub.formats.backend import Context
@@ -21,8 +22,10 @@ from checkpoint_hub.storage.blob import SliceBlob
 
 Meaning = Location | Children | Plain
 
-_MODULE_KEYS = ("_parameters", "_buffers", "_modules")
 _OUTSIDE_STATE_DICT = "it is no part of its module's state_dict(); backend_options={'all_attributes': True} lists it"
+_ON_A_TENSOR = "it is an attribute of a tensor; backend_options={'all_attributes': True} lists it"
+#: Marks that `nn.Buffer` and transformers put on every tensor.
+_TENSOR_FLAGS = ("_is_", "persistent")
 _DEEPEST_WRAPPER = 32
 
 
@@ -46,7 +49,8 @@ class PickledObjects(Flattener):
     ) -> None:
         super().__init__(file, catalog)
         self._persistent = persistent
-        self._rebuilder = Rebuilder(file, self.interpret, self._storage)
+        self._rebuilder = Rebuilder(file, self.interpret, self._storage, self._attach)
+        self._everything = file.options.get("all_attributes")
         self._known: dict[Call, Location] = {}
         self._wrappers: dict[int, _Unlisted] = {}
         self._affine: dict[str, Affine] = {}
@@ -72,7 +76,7 @@ class PickledObjects(Flattener):
             else:
                 raise self.file.corrupt(f"tensor {tensor!r} does not have one scale for each channel")
         # This object is part of a cycle, so what it holds would wait for the collector.
-        for held in (self._affine, self._known, self._wrappers):
+        for held in (self._affine, self._known, self._wrappers, self.attached):
             held.clear()
 
     def add(self, name: str, location: Location) -> None:
@@ -180,6 +184,8 @@ class PickledObjects(Flattener):
             if how := arrays.quantization_of(dtype):
                 self._rebuilder.quantized[location] = Affine(how.scale, how.zero_point)
             return location
+        if path == "numpy.ma.core._mareconstruct":
+            return Children(arrays.masked_parts(call))
         if path == "jax._src.array._reconstruct_array":
             return self.interpret(Call(*call.args[:3]))
         if path in ("_codecs.encode", "builtins.bytes", "builtins.bytearray") and type(arrays.payload(call)) in (
@@ -195,34 +201,23 @@ class PickledObjects(Flattener):
             return Plain(complex(*call.args))
         if (inner := unwrapped(call)) is not call:
             return Children([(..., inner)])
-        state = attributes(call)
-        if all(key in state for key in _MODULE_KEYS):
-            return Children(self._module(state))
-        return Children(_contents(call, state))
+        if module := module_of(call):
+            return Children(self._module(module))
+        return Children(_contents(call, attributes(call)))
 
-    def _module(self, state: dict[Any, Any]) -> Iterator[tuple[Any, Any]]:
-        """As `state_dict()` would name them; then the module's other attributes."""
-        parameters, buffers, children = (as_dict(state[key]) for key in _MODULE_KEYS)
-        transient = unwrapped(state.get("_non_persistent_buffers_set"))
-        others = {name: value for name, value in buffers.items() if type(transient) is list and name in transient}
-        for group in (parameters, buffers, children):
-            yield from ((name, value) for name, value in group.items() if value is not None and name not in others)
-        others |= {name: value for name, value in state.items() if type(name) is str and not _is_bookkeeping(name)}
-        everything = self.file.options.get("all_attributes")
-        yield from (
-            (name, value if everything else self._unlisted(value))
-            for name, value in others.items()
-            if value is not None
-        )
+    def _module(self, module: Module) -> Iterator[tuple[Any, Any]]:
+        yield from ((name, value) for name, value in module.listed if value is not None)
+        for name, value in module.others.items():
+            if value is not None:
+                yield name, value if self._everything else self._unlisted(value)
 
-
-def _is_bookkeeping(name: str) -> bool:
-    """torch's own private state. An RNN's `_flat_weights` only repeats its parameters."""
-    return (
-        name in (*_MODULE_KEYS, "_non_persistent_buffers_set", "_backend", "_all_weights")
-        or name.startswith("_flat_weight")
-        or (name.startswith("_") and "hook" in name)
-    )
+    def _attach(self, location: Location, state: dict[Any, Any]) -> None:
+        """A tensor's attributes often lead back to its whole model, so they are entered only on request."""
+        self.attached[location] = [
+            (name, value if self._everything or type(value) in SCALARS else NoArray(_ON_A_TENSOR))
+            for name, value in state.items()
+            if value is not None and not (type(value) is bool and self.key_text(name).startswith(_TENSOR_FLAGS))
+        ]
 
 
 def _contents(call: Call, state: dict[Any, Any]) -> Iterator[tuple[Any, Any]]:

@@ -92,12 +92,20 @@ def _signs(stored: Location, flags: dict[Any, Any]) -> Location:
 
 
 class Rebuilder:
-    """`interpret` gives the meaning of any inner object, and `storage` that of a storage."""
+    """`interpret` gives the meaning of any inner object, and `storage` that of a storage.
 
-    def __init__(self, file: Context, interpret: Callable[[Any], Any], storage: Callable[[Any], Storage]) -> None:
-        self._file, self._interpret, self._storage = file, interpret, storage
+    `attach` is given a tensor and its attributes.
+    """
+
+    def __init__(
+        self,
+        file: Context,
+        interpret: Callable[[Any], Any],
+        storage: Callable[[Any], Storage],
+        attach: Callable[[Location, dict[Any, Any]], None],
+    ) -> None:
+        self._file, self._interpret, self._storage, self._attach = file, interpret, storage, attach
         self.quantized: dict[Location, Affine] = {}
-        wrappers = ("_rebuild_parameter", "_rebuild_parameter_with_state")
         from_host = (
             "_rebuild_device_tensor_from_numpy",
             "_rebuild_xla_tensor",
@@ -112,7 +120,8 @@ class Rebuilder:
             "_rebuild_sparse_csr_tensor": self._sparse,
             "_rebuild_meta_tensor_no_storage": self._meta,
             "_rebuild_nested_tensor": self._nested,
-            **dict.fromkeys(wrappers, lambda tensor, *_: interpret(tensor)),
+            "_rebuild_parameter": lambda tensor, *_: interpret(tensor),
+            "_rebuild_parameter_with_state": lambda tensor, *rest: self._with_attributes(tensor, rest[-1]),
             **dict.fromkeys(from_host, self._cast),
         }
         #: By the path of torch's function; each takes that function's arguments.
@@ -146,7 +155,11 @@ class Rebuilder:
         return _signs(stored, as_dict(rest[2])) if len(rest) > 2 else stored
 
     def _untyped(self, *args: Any) -> Location:
-        return self._plain(*args[:6], *args[7:], dtype=dtype_named(args[6]))
+        if short_name(args[6]) != "float4_e2m1fn_x2":
+            return self._plain(*args[:6], *args[7:], dtype=dtype_named(args[6]))
+        # Two to a byte, so the last axis doubles, as it does when safetensors saves such a tensor.
+        pairs = self._plain(*args[:6], dtype="uint8")
+        return packed("float4_e2m1fn", (*pairs.shape[:-1], 2 * prod(pairs.shape[-1:])), pairs, 4)
 
     def _quantized(self, storage: Any, offset: int, size: Any, stride: Any, parameters: Any, *_: Any) -> Location:
         source, shape = self._storage(storage), as_shape(size)
@@ -215,9 +228,16 @@ class Rebuilder:
             else Decoded(name, stored.shape, (stored,), lambda values: values.astype(numpy_dtype(name)))
         )
 
-    def _subclass(self, function: Any, _class: Any, args: Any, state: Any) -> Any:
-        inner = Children(list(attributes(Call(None, (), state)).items()))
-        if short_name(function) == "_rebuild_wrapper_subclass":
-            # It has no storage of its own: its values are the tensors among its attributes.
-            return inner
-        return self._interpret(Call(function, args))
+    def _with_attributes(self, tensor: Any, state: Any) -> Any:
+        found = self._interpret(tensor)
+        if isinstance(found, Location) and state:
+            self._attach(found, attributes(Call(None, (), state)) or {"state": state})
+        return found
+
+    def _subclass(self, function: Any, kind: Any, args: Any, state: Any) -> Any:
+        if short_name(function) != "_rebuild_wrapper_subclass":
+            return self._with_attributes(Call(function, args), state)
+        # It has no storage of its own: its values are the tensors in its state.
+        if not state:
+            raise NoArray(f"it is a {short_name(kind)[:60]}, saved without values")
+        return Children(list(attributes(Call(None, (), state)).items()) or [(..., state)])
