@@ -22,6 +22,7 @@ from checkpoint_hub.storage.download import copy_blobs
 from checkpoint_hub.storage.folder import inside
 from checkpoint_hub.storage.parallel import run_all
 from checkpoint_hub.storage.resolve import Url
+from checkpoint_hub.storage.urls import local_path, redacted
 
 _SECOND = 10**9
 
@@ -34,7 +35,10 @@ def download(
     Files appear only once all are complete and verified. An interrupted download is resumed, and a finished one is not
     repeated. Takes `open`'s options.
     """
-    target = Path(folder).expanduser()
+    if (path := local_path(folder)) is None:
+        advice = "Pass a local folder, or use convert to write to a store."
+        raise OptionError(f"Cannot download to {printable(redacted(os.fspath(folder)))}, which is a URL. {advice}")
+    target = Path(path)
     opened = open_files(Request(url, **options))
     with closing(opened.access), os_errors(printable(str(target))):
         blobs = _wanted(opened, [extra] if isinstance(extra, str) else extra)

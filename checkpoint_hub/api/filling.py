@@ -88,7 +88,8 @@ def fill(model: Any, source: TensorSource, strict: bool) -> LoadReport:
         problems += [f"the checkpoint lacks {some(missing)}"] * bool(missing)
         problems += [f"the model has no {some(unexpected)}"] * bool(unexpected)
     if problems:
-        advice = "Rename or reshape tensors with port(), or pass strict=False to fill only the names that both have."
+        lenient = ", or pass strict=False to fill only the names that both have" * bool(strict and loaded)
+        advice = f"Rename or reshape tensors with port(){lenient}."
         raise ModelMismatchError("\n  ".join([f"{file} does not fit the model:", *problems]) + f"\n{advice}")
 
     def fitted(name: str, values: Array) -> Array:

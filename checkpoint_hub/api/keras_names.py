@@ -48,9 +48,9 @@ def keras_variables(model: Any, source: TensorSource) -> dict[str, Any]:
     if not model.weights:
         raise OptionError("The Keras model has no weights yet. Build it, or call it once, before load_into().")
     known = {label: name for name, label in source.details.labels().items()} | {name: name for name in source.names()}
-    saved = {}
+    # A Keras file keeps its names when it is converted.
+    saved = _saved_paths(model) if any("vars/" in name for name in source.names()) else {}
     if source.details.format == "keras":
-        saved = _saved_paths(model)
         # The old HDF5 layout has each variable's path inside its layer's group.
         known = {re.sub(r"^(model_weights/)?[^/]+/|:0$", "", name): name for name in source.names()} | known
     optimizer = getattr(getattr(model, "optimizer", None), "variables", ())

@@ -14,7 +14,13 @@ from checkpoint_hub.formats import registry
 from checkpoint_hub.formats.backend import Scope
 from checkpoint_hub.formats.discovery import Finder, Found
 from checkpoint_hub.model.catalog import Catalog
-from checkpoint_hub.model.errors import CheckpointNotFoundError, OptionError, changed
+from checkpoint_hub.model.errors import (
+    CheckpointNotFoundError,
+    CorruptCheckpointError,
+    OptionError,
+    UnknownFormatError,
+    changed,
+)
 from checkpoint_hub.model.limits import Limits
 from checkpoint_hub.storage.access import Access
 from checkpoint_hub.storage.blob import Blob
@@ -72,7 +78,8 @@ class OpenFiles:
         else:
             self.files = {main.path: main.blob} | main.scope.files
         self.catalog.name = main.name
-        self.catalog.files = [blob.name for blob in self.files.values()]
+        self.catalog.files = [blob.path for blob in self.files.values()]
+        self.catalog.home = next(iter(self.files.values())).home
         self.catalog.bytes_fetched = partial(getattr, self.access, "bytes_fetched")
         # For a checkpoint that is dropped without `close()`.
         finalize(self, self.access.close)
@@ -96,11 +103,22 @@ class OpenFiles:
         return partial(open_files, replace(self.request, url=self.address.url), self.versions())
 
 
+def _described(found: Found) -> Catalog:
+    try:
+        return registry.describe(found.file, found.backend)
+    except CorruptCheckpointError:
+        actual = registry.recognise(found.file)
+        if actual is None or found.backend.recognises(found.file):
+            raise
+    cause = f"{found.file.name} is not in the format {found.backend.name!r}, and looks like {actual.name!r}"
+    raise UnknownFormatError(f"{cause}. Leave out format= (--from).")
+
+
 def open_files(request: Request, versions: dict[str, str | None] | None = None) -> OpenFiles:
     access = request.access()
     try:
         address, found = find(request, access)
-        catalog = registry.describe(found.file, found.backend)
+        catalog = _described(found)
         found.file.blob.confirm()
         opened = OpenFiles(request, access, address, found, catalog)
         if versions is not None and opened.versions() != versions:

@@ -63,17 +63,20 @@ class Job:
     writer: Writer
     destination: Destination
     name: str
-    #: Whether the caller named the index itself.
-    wants_index: bool
+    #: What the caller's URL ends in: `name`, its index, or nothing for their folder.
+    given: str
     executor: Executor | None
     size: int = 0
 
     def __post_init__(self) -> None:
         self._layout = self.writer.layout(self.name)
+        self._wants_index = self.given not in ("", self.name)
+        # Beside `last.ckpt.index`, a file `last.ckpt` is no other layout of that bundle.
+        self._owns_name = not (self._wants_index and self.writer.always_indexed)
 
     def check(self, sharded: bool, overwrite: bool) -> None:
         destination, layout = self.destination, self._layout
-        if layout is None and (sharded or self.wants_index):
+        if layout is None and (sharded or self._wants_index):
             raise OptionError(
                 f"{destination.shown(self.name)}: this format has no shards. Choose safetensors, torch or tf-bundle."
             )
@@ -82,7 +85,7 @@ class Job:
         theirs = (
             [layout.index_name, *sorted(filter(layout.shard_pattern.fullmatch, destination.names()))] if layout else []
         )
-        for name in (self.name, *theirs):
+        for name in [self.name] * self._owns_name + theirs:
             if destination.exists(name):
                 raise CheckpointExistsError(
                     f"{destination.shown(name)} exists. Choose another name, or pass overwrite=True (--force)."
@@ -103,25 +106,24 @@ class Job:
             self.size += sum(size for _, size in results)
             return [receipt for receipt, _ in results]
 
-        sources = shards[0].source.details.files[:1]
+        source = shards[0].source.details.home
 
         def is_source(name: str) -> bool:
-            return any(destination.is_same(name, file) for file in sources)
+            return bool(source) and destination.is_same(name, source)
 
         def is_stale(name: str) -> bool:
             """A loader might prefer it to the new checkpoint. A source is kept, unless it is the target too."""
-            is_target = name == self.name and not self.wants_index
-            return (is_target or not is_source(name)) and destination.exists(name)
+            return (self.given in ("", name) or not is_source(name)) and destination.has_file(name)
 
-        if layout and (len(shards) > 1 or self.wants_index or self.writer.always_indexed):
+        if layout and (len(shards) > 1 or self._wants_index or self.writer.always_indexed):
             files, index_size = publish_shards(destination, layout, len(shards), write)
             self.size += index_size
-            if is_stale(self.name):
+            if self._owns_name and is_stale(self.name):
                 destination.remove(self.name)
         else:
             # One shard can be a source by itself.
-            lone = map(os.path.basename, sources)
-            reads_shard = layout and any(layout.shard_pattern.fullmatch(name) and is_source(name) for name in lone)
+            lone = os.path.basename(source)
+            reads_shard = layout and layout.shard_pattern.fullmatch(lone) and is_source(lone)
             withdraws = layout is not None and not reads_shard and is_stale(layout.index_name)
             write(files := [self.name])
             if layout and withdraws:

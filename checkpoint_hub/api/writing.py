@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from checkpoint_hub.api.checkpoint import Checkpoint
 from checkpoint_hub.api.in_memory import InMemory
@@ -19,7 +22,7 @@ from checkpoint_hub.engine.source import TensorSource
 from checkpoint_hub.formats.writers import FORMATS, JSON_INDEX, format_for, writer_for
 from checkpoint_hub.model.bulk import collector_paused
 from checkpoint_hub.model.errors import OptionError
-from checkpoint_hub.model.text import byte_size, counted
+from checkpoint_hub.model.text import byte_size, counted, printable
 from checkpoint_hub.storage.destination import Destination, destination_of, file_object_sink
 from checkpoint_hub.storage.progress import Progress
 from checkpoint_hub.storage.resolve import Url
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 _FILE_OBJECT = "<file object>"
+#: The dot in "Llama-3.1-8B" starts none.
+_SUFFIX = re.compile(r"\.[A-Za-z]\w*$")
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,7 +64,8 @@ class SaveReport:
     def __repr__(self) -> str:
         lost = len(self.dropped_metadata) + len(self.dropped_scales) + len(self.skipped)
         sizes = f"{counted(len(self.names), 'tensor')}, {byte_size(self.nbytes)} in {counted(len(self.files), 'file')}"
-        return f"<SaveReport {self.url}: {self.format}, {sizes}{f', {lost:,} not carried' if lost else ''}>"
+        rest = f", {lost:,} not carried" if lost else ""
+        return f"<SaveReport {printable(self.url)}: {self.format}, {sizes}{rest}>"
 
 
 def save(
@@ -98,7 +104,7 @@ def save(
         format_options: `object_graph` and `state_file` for tf-bundle; `like` and `partial` for megengine-graph.
     """
     most = None if max_shard_size is None else shard_size(max_shard_size)
-    destination, name, format, wants_index = _target(url, format, most is not None, storage_options)
+    destination, name, format, given = _target(url, format, most is not None, storage_options)
     shown = destination.shown(name) if destination else _FILE_OBJECT
     source = tensors if isinstance(tensors, TensorSource) else InMemory(tensors)
     entries = frozenset(source.details.metadata if source is not tensors else ())
@@ -106,6 +112,7 @@ def save(
     source = Checkpoint(source).dequantize() if dequantize else source
     source = source if dtype is None else Cast(source, dtype)
     offered = own_metadata(source.details) | dict(metadata or {}) if keep_metadata else dict(metadata or {})
+    offered = {key: value.item() if isinstance(value, np.generic) else value for key, value in offered.items()}
     with collector_paused():
         infos = checked_infos(source, writer, drop_scales, f"{shown} ({format})")
     carried = {key: value for key, value in offered.items() if type(key) is str and writer.keeps_value(key, value)}
@@ -113,9 +120,9 @@ def save(
     extras = writer.prepare(contents, shown)
     with Progress(progress, shown, lambda: sum(info.nbytes for info in contents.untied)) as bar:
         if destination:
-            job = Job(writer, destination, name, wants_index, executor)
+            job = Job(writer, destination, name, given, executor)
             job.check(most is not None, overwrite)
-            files, size = [destination.shown(file) for file in job.run([*shards_of(contents, most)], bar)], job.size
+            files, size = [*map(destination.address, job.run([*shards_of(contents, most)], bar))], job.size
         elif most or executor or writer.always_indexed:
             raise OptionError("A file object takes one file, written here. Pass a path or URL instead.")
         else:
@@ -158,16 +165,16 @@ def convert(
 
 def _target(
     url: Url, format: str | None, sharded: bool, options: Mapping[str, Any] | None
-) -> tuple[Destination | None, str, str, bool]:
-    """The folder, the checkpoint's name in it, its format, and whether `url` names a shard index."""
+) -> tuple[Destination | None, str, str, str]:
+    """The folder, the checkpoint's name in it, its format, and what `url` names in that folder."""
     if not isinstance(url, str | os.PathLike):
         if not hasattr(url, "write"):
             raise TypeError(f"expected a path, a URL or a binary file object, not {type(url).__name__}")
-        return None, "", format_for(str(getattr(url, "name", "")), format, _FILE_OBJECT), False
+        return None, "", format_for(str(getattr(url, "name", "")), format, _FILE_OBJECT), ""
     destination, name = destination_of(url, options)
     # Shards are told apart by what comes before their suffix, so a name without one means their folder.
-    if sharded and name and "." not in name and format != "tf-bundle":
+    if sharded and name and not _SUFFIX.search(name) and format != "tf-bundle":
         destination, name = destination_of(f"{os.fspath(url)}/", options)
     format = format_for(name, format or (None if name else "safetensors"), destination.shown(name))
     index = ".index" if format == "tf-bundle" else JSON_INDEX
-    return destination, name.removesuffix(index) or FORMATS[format].usual_name, format, name.endswith(index)
+    return destination, name.removesuffix(index) or FORMATS[format].usual_name, format, name

@@ -1,7 +1,6 @@
 """The `checkpoint-hub` command."""
 
 import os
-import sys
 from importlib import import_module
 from typing import Any
 
@@ -30,9 +29,6 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
-            # The reader, such as `head`, has seen enough.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except (CheckpointError, OSError) as error:
             click.echo("Error: " + "\n".join(map(printable, str(error).split("\n"))), err=True)
             ctx.exit(FOUND if isinstance(error, CorruptCheckpointError) else FAILED)

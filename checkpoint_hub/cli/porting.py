@@ -28,25 +28,28 @@ def ported(
     port_target: str | None,
     dry_run: bool,
     opening: Mapping[str, Any],
-    as_json: bool,
 ) -> Checkpoint:
     """`source` under `rules`, or unchanged if there are none. `opening` is for the target's URL."""
     if rules is None and port_target is None and not dry_run:
         return source
-    result = ch.port(source, "{name} => {name}" if rules is None else rules, port_target, **opening)
-    if dry_run and as_json:
-        print_json([dict(zip(_COLUMNS, row, strict=True)) for row in _rows(source, result)])
-    elif dry_run:
-        print_table(_COLUMNS, _rows(source, result), right=["line"])
+    return ch.port(source, "{name} => {name}" if rules is None else rules, port_target, **opening)
+
+
+def print_plan(source: Checkpoint, result: Checkpoint, dtype: str | None, as_json: bool) -> None:
+    rows = _rows(source, result, dtype)
+    if as_json:
+        print_json([dict(zip(_COLUMNS, row, strict=True)) for row in rows])
+    else:
+        print_table(_COLUMNS, rows, right=["line"])
         say(f"{counted(len(source), 'tensor')} would become {len(result):,}. Nothing was written.")
-    return result
 
 
-def _rows(source: Checkpoint, result: Checkpoint) -> Iterator[tuple[object, ...]]:
+def _rows(source: Checkpoint, result: Checkpoint, dtype: str | None) -> Iterator[tuple[object, ...]]:
+    from checkpoint_hub.engine.casting import Cast
     from checkpoint_hub.porting.ported import Ported
 
     assert isinstance(result.source, Ported)
-    plan = result.source.plan
+    plan, written = result.source.plan, Cast(result, dtype) if dtype else result
 
     def origin(names: tuple[str, ...]) -> tuple[str, str]:
         return " + ".join(names), " + ".join(shape_text(source.info(name).shape) for name in names)
@@ -54,7 +57,7 @@ def _rows(source: Checkpoint, result: Checkpoint) -> Iterator[tuple[object, ...]
     for name, info in plan.infos.items():
         move = plan.moves[name]
         steps = " | ".join([*map(str, move.steps), *["zeros"] * move.zeros])
-        yield move.line, *origin(move.sources), name, shape_text(info.shape), info.dtype, steps
+        yield move.line, *origin(move.sources), name, shape_text(info.shape), written.info(name).dtype, steps
     for name, line in plan.unwritten.items():
         yield line, "", "", name, "", "", "missing"
     for name, line in plan.dropped.items():

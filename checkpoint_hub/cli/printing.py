@@ -2,22 +2,37 @@
 
 import json
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import os
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 import click
 
 from checkpoint_hub.explore.text import aligned
-from checkpoint_hub.model.errors import os_errors
+from checkpoint_hub.model.errors import OptionError, os_errors
 from checkpoint_hub.model.text import printable
 
 #: Exit statuses: damage or a difference was found; anything else went wrong.
 FOUND, FAILED = 1, 2
+#: The bytes that tell a page or a picture.
+_MAGIC = 4
 #: For output whose encoding has no lines and blocks.
 _ASCII_DRAWING = str.maketrans("├└│─×→…█▉▊▋▌▍▎▏▁▂▃▄▅▆▇", "+`|-x>~#####|||..::||#")
 
 
+@contextmanager
+def _even_if_unread() -> Iterator[None]:
+    """A reader such as `head` may have seen enough. The command goes on, so that its exit status is still true."""
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@_even_if_unread()
 def _echo(text: str, **style: Any) -> None:
     try:
         click.secho(text, **style)
@@ -44,8 +59,14 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: 
 
 
 def write_file(path: str, contents: bytes) -> None:
-    with os_errors(path), click.open_file(path, "wb") as file:
-        file.write(contents)
+    """Replaces only a file of the same kind: a slip of the arguments puts a checkpoint's name here."""
+    with os_errors(path):
+        if os.path.isfile(path):
+            with open(path, "rb") as old:
+                if not contents[:_MAGIC].lower().startswith(old.read(_MAGIC).lower()):
+                    raise OptionError(f"{path} exists, and is another kind of file. Choose another name.")
+        with _even_if_unread(), click.open_file(path, "wb") as file:
+            file.write(contents)
 
 
 def _plain(value: Any) -> Any:
@@ -66,4 +87,4 @@ def _plain(value: Any) -> Any:
 
 
 def print_json(value: Any) -> None:
-    click.echo(json.dumps(_plain(value)))
+    _echo(json.dumps(_plain(value)))

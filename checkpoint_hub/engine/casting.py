@@ -23,33 +23,38 @@ def floating_dtype(dtype: Any) -> str:
     name = dtype.__name__ if isinstance(dtype, type) else str(getattr(dtype, "name", dtype)).removeprefix("torch.")
     name = "float64" if dtype is float else _ALIASES.get(name, name)
     if name not in ITEMSIZE or not is_floating(name):
-        raise OptionError(f"dtype={name!r} is no floating-point type. Use float32, float16, bfloat16 or the like.")
+        raise OptionError(
+            f"dtype={name!r} is no floating-point type's full name. Use float32, float16, bfloat16 or the like."
+        )
     return name
 
 
-def _largest(name: str) -> float:
+def _limits(name: str) -> Any:
     if numpy_dtype(name).kind == "f" and numpy_dtype(name).isbuiltin == 1:
-        return float(np.finfo(name).max)
+        return np.finfo(name)
     import ml_dtypes
 
-    return float(ml_dtypes.finfo(numpy_dtype(name)).max)  # type: ignore[no-untyped-call]
+    return ml_dtypes.finfo(numpy_dtype(name))  # type: ignore[no-untyped-call]
 
 
-def _overflows(source: Array, target: Array, largest: float) -> bool:
+def _first_misfit(source: Array, target: Array, least: float, largest: float) -> float | None:
     wide = source if source.dtype.isbuiltin == 1 and source.itemsize > 2 else source.astype(np.float32)
-    if -largest <= float(wide.min()) and float(wide.max()) <= largest:
-        return False
-    # Some types turn an excess into NaN or clamp it. Only rounding down to the largest value is fine.
-    beyond = np.isfinite(wide) & (np.abs(wide) > largest)
-    kept = np.abs(target[beyond].astype(np.float64))
-    return not bool(np.all(np.isfinite(kept) & (np.abs(wide[beyond]) <= 1.25 * kept)))
+    if least <= float(wide.min()) and float(wide.max()) <= largest:
+        return None
+    # Some types turn what they lack into NaN, or clamp it. Only rounding into their range is fine.
+    outside = ~((least <= wide) & (wide <= largest))
+    given, kept = wide[outside].astype(np.float64), target[outside].astype(np.float64)
+    rounded = np.isfinite(kept) & (np.abs(given) <= 1.25 * np.abs(kept))
+    misfits = given[~(rounded | (given == kept) | (np.isnan(given) & np.isnan(kept)))]
+    return float(misfits[0]) if misfits.size else None
 
 
 def cast(array: Array, dtype: str, what: str, out: Array | None = None) -> Array:
-    """`array` as the floating-point `dtype`. A finite value that does not fit is an error that names `what`."""
+    """`array` as the floating-point `dtype`. A value that does not fit is an error that names `what`."""
     target = empty(array.shape, numpy_dtype(dtype)) if out is None else out
-    largest = _largest(dtype)
-    narrowing = not is_floating(array.dtype.name) or largest < _largest(array.dtype.name)
+    least, largest = float(_limits(dtype).min), float(_limits(dtype).max)
+    # The types of one byte may lack infinities, NaN, or even a sign.
+    is_safe = is_floating(array.dtype.name) and largest >= float(_limits(array.dtype.name).max) and target.itemsize > 1
     source, flat = array.reshape(-1), target.reshape(-1)
 
     def convert(start: int) -> None:
@@ -58,10 +63,9 @@ def cast(array: Array, dtype: str, what: str, out: Array | None = None) -> Array
             # Not every pair of narrow types has a direct cast.
             direct = block.dtype.isbuiltin == 1 or into.dtype == np.float32
             np.copyto(into, block if direct else block.astype(np.float32), casting="unsafe")
-            if narrowing and _overflows(block, into, largest):
-                raise UnsupportedTensorError(
-                    f"{what} has values beyond ±{largest:g}, the range of {dtype}. Choose a wider dtype."
-                )
+            if not is_safe and (misfit := _first_misfit(block, into, least, largest)) is not None:
+                cause = f"{what} has the value {misfit:g}, outside the range of {dtype} ({least:g} to {largest:g})"
+                raise UnsupportedTensorError(f"{cause}. Choose a wider dtype.")
 
     run_all(convert, range(0, source.size, _BLOCK), CORES)
     return target

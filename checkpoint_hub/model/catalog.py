@@ -26,6 +26,8 @@ class Details:
     name: str = "<memory>"
     format: str = ""
     files: list[str] = field(default_factory=list)
+    #: The first of those, from any working directory.
+    home: str = ""
     metadata: dict[str, Any] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     labels: Callable[[], dict[str, str]] = dict

@@ -58,6 +58,16 @@ class Blob(ABC):
         """Start reading a range that lies inside the blob and is not empty."""
 
     @property
+    def path(self) -> str:
+        """`name` for programs: a local file's has no escapes."""
+        return self.name
+
+    @property
+    def home(self) -> str:
+        """`path`, from any working directory."""
+        return self.path
+
+    @property
     def stored_size(self) -> int:
         """The size before any decompression."""
         return self.size

@@ -51,7 +51,7 @@ class Cache:
         from platformdirs import user_cache_dir
 
         folder = folder or os.environ.get("CHECKPOINT_HUB_CACHE") or user_cache_dir("checkpoint-hub")
-        self.folder, self.max_bytes, self.offline = Path(folder).expanduser().absolute(), max_bytes, offline
+        self.folder, self.max_bytes, self.offline = Path(os.path.expanduser(folder)).absolute(), max_bytes, offline
         self._room = 0
 
     def __repr__(self) -> str:

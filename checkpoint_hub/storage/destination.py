@@ -38,8 +38,11 @@ class Destination(ABC):
     renames = False
 
     @abstractmethod
-    def shown(self, name: str) -> str:
+    def address(self, name: str) -> str:
         """The file's path or URL, without credentials."""
+
+    def shown(self, name: str) -> str:
+        return printable(self.address(name))
 
     @abstractmethod
     def names(self) -> set[str]:
@@ -65,8 +68,11 @@ class Destination(ABC):
     def exists(self, name: str) -> bool:
         return name in self.names()
 
-    def is_same(self, name: str, shown: str) -> bool:
-        return self.shown(name) == shown
+    def has_file(self, name: str) -> bool:
+        return self.exists(name)
+
+    def is_same(self, name: str, home: str) -> bool:
+        return self.shown(name) == home
 
     def put(self, name: str, data: bytes) -> None:
         with self.create(name) as sink:

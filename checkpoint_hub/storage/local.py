@@ -51,11 +51,19 @@ class LocalBlob(Blob):
     """A path, or an open file that this blob then owns."""
 
     def __init__(self, source: str | IO[bytes], access: Access, name: str) -> None:
-        self.name, self._source, self._access = name, source, access
+        self.name, self._path, self._source, self._access = printable(name), name, source, access
         self._held = None if isinstance(source, str) else source
         self._state: tuple[int, int, int] | None = None
         self._mapping: memoryview | None = None
         self._lock = threading.Lock()
+
+    @property
+    def path(self) -> str:
+        return self._path
+
+    @property
+    def home(self) -> str:
+        return self._source if isinstance(self._source, str) else self._path
 
     @contextmanager
     def _descriptor(self) -> Iterator[int]:
@@ -151,7 +159,7 @@ class FileObjectBlob(Blob):
     profile = LOCAL._replace(read_ahead=1 << 16)
 
     def __init__(self, file: IO[bytes], name: str) -> None:
-        self.name, self._file, self._lock = name, file, threading.Lock()
+        self.name, self._file, self._lock = printable(name), file, threading.Lock()
         with self._turn():
             file.seek(0, io.SEEK_END)
             self._size = file.tell()
@@ -198,7 +206,7 @@ class FileObjectBlob(Blob):
 def blob_of_file(file: Any, access: Access, name: str, *, owned: bool = False) -> Blob:
     """A blob over an open file: by descriptor where that is sure to give the same bytes."""
     if isinstance(file, io.TextIOBase):
-        raise OptionError(f"{name} is open as text. Open it with mode 'rb'.")
+        raise OptionError(f"{printable(name)} is open as text. Open it with mode 'rb'.")
     plain = type(file) in (io.BufferedReader, io.BufferedRandom, io.FileIO) and not file.closed
     if plain and _POSITIONED_READS and type(getattr(file, "raw", file)) is io.FileIO and file.seekable():
         file.flush()
@@ -215,7 +223,7 @@ class LocalFolder(Folder):
         self._path, self._shown, self._access = partial(os.path.join, root), shown, access
 
     def blob(self, path: str) -> Blob:
-        name = printable(os.path.join(self._shown, path)) or "."
+        name = os.path.join(self._shown, path) or "."
         return self._access.own(LocalBlob(self._path(path), self._access, name))
 
     def entries(self, path: str) -> list[str] | None:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from checkpoint_hub.model.errors import OptionError, os_errors
-from checkpoint_hub.model.text import printable
 from checkpoint_hub.storage.blob import MIB
 from checkpoint_hub.storage.destination import Destination, hidden_name
 from checkpoint_hub.storage.sink import Sink
@@ -68,8 +67,8 @@ class LocalDestination(Destination):
     def _path(self, name: str) -> str:
         return os.path.join(self._root, name)
 
-    def shown(self, name: str) -> str:
-        return printable(os.path.join(self._shown, name))
+    def address(self, name: str) -> str:
+        return os.path.join(self._shown, name)
 
     def names(self) -> set[str]:
         with suppress(OSError), os.scandir(self._root) as entries:
@@ -79,8 +78,11 @@ class LocalDestination(Destination):
     def exists(self, name: str) -> bool:
         return os.path.lexists(self._path(name))
 
-    def is_same(self, name: str, shown: str) -> bool:
-        return os.path.realpath(self._path(name)) == os.path.realpath(shown)
+    def has_file(self, name: str) -> bool:
+        return self.exists(name) and not os.path.isdir(self._path(name))
+
+    def is_same(self, name: str, home: str) -> bool:
+        return os.path.realpath(self._path(name)) == os.path.realpath(home)
 
     @contextmanager
     def _replacing(self, name: str) -> Iterator[str]:

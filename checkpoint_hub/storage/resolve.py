@@ -31,7 +31,7 @@ def resolve(url: Url, access: Access) -> Address:
         if not hasattr(url, "read"):
             raise TypeError(f"expected a path, a URL or a binary file object, not {type(url).__name__}")
         name = getattr(url, "name", None)
-        shown = printable(redacted(name)) if isinstance(name, str) else "<file object>"
+        shown = redacted(name) if isinstance(name, str) else "<file object>"
         alone = LoneFile(blob_of_file(url, access, shown))
         return Address(alone, alone.path, None)
     if isinstance(url, str) and not os.path.lexists(url):

@@ -11,7 +11,6 @@ from fsspec import AbstractFileSystem
 from fsspec.asyn import sync
 
 from checkpoint_hub.model.errors import StorageError
-from checkpoint_hub.model.text import printable
 from checkpoint_hub.storage.destination import Destination, hidden_name
 from checkpoint_hub.storage.filesystems import filesystem, store_errors
 from checkpoint_hub.storage.sink import Sink
@@ -30,9 +29,9 @@ class StoreDestination(Destination):
         ours = ("retries", "timeout") if self._scheme in ("s3", "s3a") else ("retries",)
         self._options = {key: value for key, value in own.items() if key not in ours}
 
-    def shown(self, name: str) -> str:
+    def address(self, name: str) -> str:
         folder = redacted(self._url)
-        return printable(folder + name if folder.endswith("/") else f"{folder}/{name}")
+        return folder + name if folder.endswith("/") else f"{folder}/{name}"
 
     @contextmanager
     def _at(self, name: str) -> Iterator[tuple[Any, str]]:

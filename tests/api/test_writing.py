@@ -201,6 +201,46 @@ def test_a_source_that_only_resembles_the_target_is_kept(tmp_path):
     assert stored(tmp_path / "last.ckpt") == summaries(weights())
 
 
+@pytest.mark.parametrize("folder", ["run a", "run\u3000a", "run\xa0a"])
+def test_a_source_is_known_by_any_path_and_from_anywhere(tmp_path, monkeypatch, folder):
+    monkeypatch.chdir(tmp_path)
+    report = ch.save(weights(), f"{folder}/", max_shard_size=300)
+    with ch.open(report.url) as source:
+        assert source.files == report.files
+        monkeypatch.chdir(folder)
+        ch.save(source.select("layer0*"), "model.safetensors")
+    assert stored(tmp_path / report.url) == summaries(weights())
+
+
+def test_a_folder_that_is_converted_onto_itself_is_replaced(tmp_path):
+    ch.save(weights(), tmp_path, max_shard_size=300)
+    ch.convert(tmp_path, tmp_path, dtype="float16")
+    assert [file.name for file in tmp_path.iterdir()] == ["model.safetensors"]
+
+
+@pytest.mark.parametrize("neighbour", ["last.ckpt", "last.ckpt/inside"])
+@pytest.mark.parametrize("overwrite", [True, False])
+def test_a_bundle_leaves_what_is_named_like_its_prefix(tmp_path, neighbour, overwrite):
+    ch.save(weights(), tmp_path / neighbour, "torch")
+    ch.save({"other": np.ones(1)}, tmp_path / "last.ckpt.index", overwrite=overwrite)
+    assert stored(tmp_path / neighbour) == summaries(weights())
+
+
+@pytest.mark.parametrize("name", ["Llama-3.1-8B", "Mistral-7B-v0.1", "Phi-3.5-mini"])
+def test_a_version_number_is_no_suffix(tmp_path, name):
+    report = ch.save(weights(), tmp_path / name, max_shard_size=300)
+    assert report.url == str(tmp_path / name / "model.safetensors.index.json")
+
+
+@pytest.mark.parametrize("name", ["out.pt", "out.pkl"])
+def test_nested_metadata_and_numpy_scalars_are_carried(tmp_path, name):
+    endless = []
+    endless.append(endless)
+    metadata = {"config": {"sizes": (2, [3])}, "score": np.mean([0.5, 1]), "endless": endless}
+    assert ch.save(weights(), tmp_path / name, metadata=metadata).dropped_metadata == ["endless"]
+    assert ch.open(tmp_path / name).metadata == {"config.sizes.0": 2, "config.sizes.1.0": 3, "score": 0.75}
+
+
 def test_a_route_too_deep_for_an_object_graph_is_refused(tmp_path):
     with pytest.raises(ch.UnsupportedTensorError, match="too deep"):
         ch.save({"a/" * 2000 + ".ATTRIBUTES/VARIABLE_VALUE": np.ones(1)}, tmp_path / "out.index")

@@ -51,3 +51,16 @@ def test_the_settings_of_one_store_do_not_reach_a_target_on_another(cli, server,
     options = "--target", f"{server.url}/fresh.pt", "--storage-option", 'headers={"X-Key": "k"}', "--dry-run"
     cli("convert", "memory://cli/model.pt", *options)
     assert {entry.request.get("x-key") for entry in server.log} == {None}
+
+
+def test_a_dry_run_shows_the_dtype_that_would_be_written(cli):
+    rows = json.loads(cli("convert", STATE_DICT.path, "--dry-run", "--json", "-s", "*weight", "--dtype", "bf16").output)
+    assert {row["dtype"] for row in rows} == {"bfloat16"}
+    cli("convert", STATE_DICT.path, "--dry-run", "--dtype", "garbage", status=2)
+
+
+def test_rules_see_dequantised_values(cli, tmp_path):
+    source, rules = path_of("torch/zip-quantized"), tmp_path / "port.rules"
+    rules.write_text("q8 => flipped | T")
+    cli("convert", source, tmp_path / "out.npz", "-s", "q8", "--dequantize", "--rules", rules)
+    assert ch.load(tmp_path / "out.npz")["flipped"].tolist() == ch.open(source).dequantize()["q8"].T.tolist()

@@ -67,6 +67,41 @@ def test_a_closed_pipe_is_no_error():
         assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
+@pytest.mark.parametrize("style", [[], ["--json"]])
+def test_a_closed_pipe_hides_no_damage_or_difference(tmp_path, style):
+    data = torch_bytes(random_tensors())
+    whole, other = written(tmp_path / "a", data), written(tmp_path / "b", torch_bytes(random_tensors(1)))
+    for arguments in (["verify", written(tmp_path / "c", flipped(data, 5000))], ["diff", whole, other]):
+        command = [sys.executable, "-m", "checkpoint_hub", *arguments, *style]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+            process.stdout.close()
+            assert (process.stderr.read(), process.wait()) == (b"", 1)
+
+
+@pytest.mark.parametrize("command", [["ls", "--html"], ["show", "layer0.weight", "--png"]])
+def test_a_page_or_picture_replaces_only_its_like(cli, tmp_path, command):
+    data = torch_bytes(random_tensors())
+    model = written(tmp_path / "model.pt", data)
+    assert "another kind of file" in cli(command[0], model, *command[1:], model, status=2).output
+    assert model.read_bytes() == data
+    for _ in range(2):
+        cli(command[0], model, *command[1:], tmp_path / "view")
+
+
+def test_a_wrong_format_is_no_damage(cli):
+    output = cli("verify", path_of("torch/zip-state-dict"), "--from", "safetensors", status=2).output
+    assert "looks like 'torch'" in output
+
+
+def test_folders_as_people_mistype_them(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = path_of("torch/zip-state-dict")
+    assert "local folder" in cli("download", model, "memory://bucket/key", status=2).output
+    cli("download", model, "~no-such-user")
+    cli("cache", "--folder", "~no-such-user")
+    assert [folder.name for folder in tmp_path.iterdir()] == ["~no-such-user"]
+
+
 def test_the_demo():
     output = subprocess.check_output([sys.executable, Path(__file__).parents[2] / "examples/demo.py"], text=True)
     assert all(name in output for name in ("pytorch1", "tf-bundle", "megengine-graph", "8 checked"))

@@ -12,7 +12,15 @@ from numpy.lib.stride_tricks import as_strided
 import checkpoint_hub as ch
 from checkpoint_hub.model.locations import Location, assemble
 from tests.support.corpus import path_of
-from tests.support.files import assert_equal, flipped, random_tensors, torch_bytes, torch_zip, written
+from tests.support.files import (
+    assert_equal,
+    flipped,
+    random_tensors,
+    safetensors_bytes,
+    torch_bytes,
+    torch_zip,
+    written,
+)
 
 quick = settings(derandomize=True, deadline=None, max_examples=150)
 STORAGE = np.arange(3_000_000, dtype=np.float32)
@@ -203,8 +211,28 @@ def test_a_cast_keeps_finite_values_finite(dtype, fits, too_large):
         return ch.load(io.BytesIO(torch_bytes({"w": np.array([0, -value], np.float32)})), dtype=dtype)["w"]
 
     assert load(fits)[1] == ml_dtypes.finfo(dtype).min
-    with pytest.raises(ch.UnsupportedTensorError, match="'w' has values beyond"):
+    with pytest.raises(ch.UnsupportedTensorError, match=f"'w' has the value -{too_large}, outside"):
         load(too_large)
+
+
+@pytest.mark.parametrize("source", ["float32", "float16"])
+@pytest.mark.parametrize(
+    ("dtype", "held", "lacked"),
+    [
+        ("float8_e5m2", [np.nan, np.inf, -np.inf, 0], []),
+        ("float8_e4m3fn", [np.nan, 0], [np.inf, -np.inf]),
+        ("float4_e2m1fn", [0, -1], [np.nan, np.inf]),
+        ("float8_e8m0fnu", [np.nan, 4], [0, -1, np.inf]),
+    ],
+)
+def test_a_cast_refuses_the_kinds_of_value_that_a_type_lacks(source, dtype, held, lacked):
+    def load(values):
+        return ch.load(io.BytesIO(safetensors_bytes({"w": np.array(values, source)})), dtype=dtype)["w"]
+
+    np.testing.assert_array_equal(load(held).astype("f4"), held)
+    for value in lacked:
+        with pytest.raises(ch.UnsupportedTensorError, match=f"the value {value}"):
+            load([1, value])
 
 
 @pytest.mark.parametrize(

@@ -176,6 +176,13 @@ def test_a_keras_model_is_filled(file, tmp_path):
     assert all(map(np.array_equal, model.get_weights(), saved.get_weights(), strict=True))
 
 
+def test_a_converted_keras_file_still_fits_its_model(tmp_path):
+    saved, model = keras_model(0), keras_model(1)
+    saved.save(tmp_path / "model.keras")
+    ch.open(ch.convert(tmp_path / "model.keras", tmp_path / "model.safetensors").url).load_into(model)
+    assert all(map(np.array_equal, model.get_weights(), saved.get_weights(), strict=True))
+
+
 def test_a_compiled_keras_model_gets_its_optimizer_too(tmp_path):
     saved, model = keras_model(0), keras_model(1)
     for one in (saved, model):

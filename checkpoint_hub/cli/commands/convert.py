@@ -7,7 +7,7 @@ import click
 
 import checkpoint_hub as ch
 from checkpoint_hub.cli.options import json_option, opening_options, selected, selection_options
-from checkpoint_hub.cli.porting import ported, porting_options
+from checkpoint_hub.cli.porting import ported, porting_options, print_plan
 from checkpoint_hub.cli.printing import print_json, print_table, say
 from checkpoint_hub.formats.writers import FORMATS
 from checkpoint_hub.model.text import byte_size, counted, some
@@ -71,10 +71,14 @@ def command(
     # The settings are for the output's store, if it is on one, and otherwise for the source's.
     for_target = opening | {"storage_options": options_for(port_target, target if "://" in target else source, storage)}
     with ch.open(source, **opening) as checkpoint:
-        tensors = ported(selected(checkpoint, patterns, exclude), rules, port_target, dry_run, for_target, as_json)
+        tensors = selected(checkpoint, patterns, exclude)
+        # Before the rules, whose steps need real values.
+        tensors = tensors.dequantize() if saving.pop("dequantize") else tensors
+        result = ported(tensors, rules, port_target, dry_run, for_target)
         if dry_run:
+            print_plan(tensors, result, saving.get("dtype"), as_json)
             return
-        report = ch.save(tensors, target, keep_metadata=not no_metadata, storage_options=storage, **saving)
+        report = ch.save(result, target, keep_metadata=not no_metadata, storage_options=storage, **saving)
     print_json(report) if as_json else _print(report)
 
 

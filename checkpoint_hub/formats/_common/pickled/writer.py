@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 ORDERED_DICT = pickle.GLOBAL + b"collections\nOrderedDict\n" + pickle.EMPTY_TUPLE + pickle.REDUCE
+_DEEPEST = 16
 
 
 def fits_state_dict(key: str, value: Any) -> bool:
@@ -15,10 +16,11 @@ def fits_state_dict(key: str, value: Any) -> bool:
     return key != "_metadata" and not hasattr(OrderedDict, key) and _is_plain(value)
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: Any, depth: int = 0) -> bool:
     """Whether even torch's restricted unpickler takes this value."""
-    if type(value) is list:
-        return all(type(item) is not list and _is_plain(item) for item in value)
+    if type(value) in (list, tuple, dict):
+        items = [*value, *value.values()] if type(value) is dict else value
+        return depth < _DEEPEST and all(_is_plain(item, depth + 1) for item in items)
     if type(value) is int:
         return value.bit_length() < 2000
     return value is None or type(value) in (bool, float, complex, str) or (type(value) is bytes and value != b"")
