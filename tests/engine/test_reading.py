@@ -1,4 +1,5 @@
 import io
+import pickle
 import zipfile
 
 import ml_dtypes
@@ -16,7 +17,6 @@ from tests.support.files import (
     assert_equal,
     flipped,
     random_tensors,
-    safetensors_bytes,
     torch_bytes,
     torch_zip,
     written,
@@ -227,7 +227,7 @@ def test_a_cast_keeps_finite_values_finite(dtype, fits, too_large):
 )
 def test_a_cast_refuses_the_kinds_of_value_that_a_type_lacks(source, dtype, held, lacked):
     def load(values):
-        return ch.load(io.BytesIO(safetensors_bytes({"w": np.array(values, source)})), dtype=dtype)["w"]
+        return ch.load(io.BytesIO(pickle.dumps({"w": np.array(values, source)})), dtype=dtype)["w"]
 
     np.testing.assert_array_equal(load(held).astype("f4"), held)
     for value in lacked:

@@ -80,6 +80,8 @@ def test_safetensors_sees_the_metadata(tmp_path):
 
 def test_torch_keeps_ties_and_takes_metadata_without_upsetting_load_state_dict(tmp_path):
     layer, values = torch.nn.Linear(3, 2), {"format": "pt", "lr": 0.1, "raw": b"\xff", "wave": 1j, "big": 1 << 70}
+    ch.save(layer.state_dict(), tmp_path / "first.pt", metadata={"config": {"sizes": (2, [3]), 4: {}}})
+    assert torch.load(tmp_path / "first.pt", weights_only=True).config == {"sizes": (2, [3]), 4: {}}
     ch.save(layer.state_dict(), tmp_path / "first.pt", metadata=values)
     ch.convert(tmp_path / "first.pt", tmp_path / "out.pt")
     state = torch.load(tmp_path / "out.pt", weights_only=True)
