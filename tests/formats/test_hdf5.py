@@ -9,6 +9,7 @@ import pytest
 
 import checkpoint_hub as ch
 from tests.formats.test_numpy import ARRAYS, NATIVE
+from tests.support.capped import run_capped
 from tests.support.files import assert_equal
 from tests.support.servers import FaultServer
 
@@ -142,6 +143,9 @@ def test_a_forged_name_does_not_lead_to_another_file(tmp_path):
     forge(tmp_path / "model.h5", b"link-secret", b"link/secret")
     with pytest.raises(ch.CorruptCheckpointError, match=r"model\.h5"):
         ch.open(tmp_path / "model.h5")
+    # An error can outlive the interpreter, and all that its traceback holds with it.
+    keep = "import ctypes; ctypes.pythonapi.Py_IncRef(ctypes.py_object(error))"
+    run_capped(f"try: ch.open(sys.argv[1])\nexcept ch.CheckpointError as error: {keep}", tmp_path / "model.h5")
 
 
 def test_a_forged_name_does_not_lead_to_values_in_another_file(tmp_path):

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
@@ -38,7 +38,7 @@ class Hdf5:
     def __init__(self, file: Context) -> None:
         self._file, self._h5py = file, require("h5py", "keras", f"Reading {file.name}")
         self._types: dict[bytes, tuple[Any, str, bool]] = {}
-        self._index, self._no_other_file = Pages(file.blob), _dead_end(self._h5py)
+        self._index = Pages(file.blob)
         #: By the path of a `vars` group, the name that Keras 3 has given it.
         self.layer_names: dict[str, str] = {}
 
@@ -56,14 +56,16 @@ class Hdf5:
         with self._file.blob.pathname() as name, parsing(self._file.name, "its HDF5 index"), self._open(name) as root:
             catalog.metadata |= {key: _plain(value) for key, value in root.attrs.items()}
             seen: dict[int, Location | NoArray] = {self._h5py.h5o.get_info(root.id).addr: _again("/")}
-            for path, found in self._walk(root.id, "", seen):
-                if isinstance(found, NoArray):
-                    catalog.skip(path, str(found))
-                else:
-                    catalog.add(path, found)
+            # Closed at once, since HDF5 crashes at exit over settings that still hold a Python object.
+            with closing(_dead_end(self._h5py)) as link_settings:
+                for path, found in self._walk(root.id, "", seen, link_settings):
+                    if isinstance(found, NoArray):
+                        catalog.skip(path, str(found))
+                    else:
+                        catalog.add(path, found)
 
     def _walk(
-        self, group: Any, prefix: str, seen: dict[int, Location | NoArray]
+        self, group: Any, prefix: str, seen: dict[int, Location | NoArray], link_settings: Any
     ) -> Iterator[tuple[str, Location | NoArray]]:
         """`seen` is by address: an object can have several names, and a group can hold itself."""
         h5py, file = self._h5py, self._file
@@ -76,11 +78,11 @@ class Hdf5:
                 yield path, NoArray("it is a link to another name or file, which is not followed")
             elif address in seen:
                 yield path, seen[address]
-            elif type(item := h5py.h5o.open(group, name, self._no_other_file)) is h5py.h5g.GroupID:
+            elif type(item := h5py.h5o.open(group, name, link_settings)) is h5py.h5g.GroupID:
                 seen[address] = _again(path)
                 if name == b"vars" and h5py.h5a.exists(item, b"name"):
                     self.layer_names[path] = str(_plain(h5py.Group(item).attrs["name"]))
-                yield from self._walk(item, f"{path}/", seen)
+                yield from self._walk(item, f"{path}/", seen, link_settings)
             elif type(item) is h5py.h5d.DatasetID:
                 try:
                     seen[address] = self._location(path, item)

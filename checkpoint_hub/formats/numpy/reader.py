@@ -67,7 +67,7 @@ def _describe_npy(file: Context) -> Catalog:
             size = len(header) + stored_size(code, shape)
             catalog.add("tensor", _array(file, file.record(cursor.skip(size), size), start))
         except NoArray as reason:
-            catalog.skip("tensor", str(reason))
+            catalog.skip("tensor", f"{reason}, so the file is read no further")
             break
         file.limits.check("max_tensors", len(catalog.tensors), file.name, "the number of tensors")
     return catalog
