@@ -79,7 +79,10 @@ class OpenFiles:
             self.files = {main.path: main.blob} | main.scope.files
         self.catalog.name = main.name
         self.catalog.files = [blob.path for blob in self.files.values()]
-        self.catalog.home = next(iter(self.files.values())).home
+        self.catalog.home = self.folder.home(next(iter(self.files)))
+        # Listing has not touched data files, which could be replaced before their first read.
+        for blob in self.files.values():
+            blob.pin()
         self.catalog.bytes_fetched = partial(getattr, self.access, "bytes_fetched")
         # For a checkpoint that is dropped without `close()`.
         finalize(self, self.access.close)

@@ -10,6 +10,8 @@ from checkpoint_hub.engine.source import TensorSource
 from checkpoint_hub.engine.views import View
 from checkpoint_hub.storage.urls import local_path, scheme_of
 
+_ALIASES = {"s3a": "s3", "gcs": "gs", "abfs": "az", "abfss": "az"}
+
 
 def _store_of(url: Any) -> str | None:
     """The kind of store that holds the bytes, which in a chain comes last."""
@@ -19,7 +21,8 @@ def _store_of(url: Any) -> str | None:
 def options_for(source: Any, target: Any, storage_options: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
     """The target's credentials go to no other kind of store, unless they are filed under its name."""
     store = _store_of(source)
-    is_shared = _store_of(target) in (None, store) or (store or "") in (storage_options or {})
+    kinds = {_ALIASES.get(scheme, scheme) for scheme in (store or "", _store_of(target) or store or "")}
+    is_shared = len(kinds) == 1 or (store or "") in (storage_options or {})
     return storage_options if is_shared else None
 
 

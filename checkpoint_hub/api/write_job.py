@@ -72,7 +72,7 @@ class Job:
         self._layout = self.writer.layout(self.name)
         self._wants_index = self.given not in ("", self.name)
         # Beside `last.ckpt.index`, a file `last.ckpt` is no other layout of that bundle.
-        self._owns_name = not (self._wants_index and self.writer.always_indexed)
+        self._owns_name = self.given == self.name or not self.writer.always_indexed
 
     def check(self, sharded: bool, overwrite: bool) -> None:
         destination, layout = self.destination, self._layout
@@ -103,6 +103,9 @@ class Job:
                 results = [task(progress.advance) for task in tasks]
             else:
                 results = _run_on(self.executor, tasks, progress.advance)
+                if lost := sorted(set(names) - destination.names()):
+                    cause = f"The workers wrote {destination.shown(lost[0])} where this process cannot see it"
+                    raise OptionError(f"{cause}. Write to a disk or store that they share.")
             self.size += sum(size for _, size in results)
             return [receipt for receipt, _ in results]
 

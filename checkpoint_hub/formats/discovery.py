@@ -86,7 +86,8 @@ class Finder:
     def _open(self, file: Context) -> Found:
         if b"\0" not in file.head and _STATE_TEXT.search(file.head[:4096]):
             return self._follow_state(file)
-        if file.path.endswith(".distcp"):
+        # torch's are many zips end to end. Paddle gives the same suffix to plain pickles.
+        if file.path.endswith(".distcp") and file.head.startswith(b"PK"):
             cause = f"{file.name} holds chunks of a distributed checkpoint, without their names and places"
             raise CheckpointNotFoundError(f"{cause}. Put the .metadata file beside it: copies often miss hidden files.")
         backend = registry.recognise(file)

@@ -21,6 +21,8 @@ _ONNX = re.compile(rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a\x42]")
 #: A msgpack map whose first key is text.
 _MSGPACK_MAP = re.compile(rb"([\x81-\x8f]|\xde..|\xdf....)([\xa1-\xbf]|\xd9.)[ -~\xc2-\xf4]", re.DOTALL)
 _BUNDLE_HEADER = re.compile(rb"\0\0[\x02-\x10]\x08.{1,5}\x1a\x02\x08\x01", re.DOTALL)
+#: What people add to an npz, and what is never a checkpoint of its own.
+_NOTES = re.compile(r"(?<!\.index)\.(json|txt|md|ya?ml)$")
 #: Adept's block size, name length.
 ADEPT_BLOCK = struct.Struct("<QQ")
 
@@ -92,7 +94,10 @@ def gguf(file: Context) -> bool:
 def npz(file: Context) -> bool:
     if file.head.startswith(b"PK\5\6") and file.size == 22:
         return True
-    return file.head.startswith(b"PK\3\4") and all(name.endswith(".npy") for name in file.zip.members)
+    if not file.head.startswith(b"PK\3\4"):
+        return False
+    others = [name for name in file.zip.members if not name.endswith(".npy")]
+    return len(others) < len(file.zip.members) and all(map(_NOTES.search, others))
 
 
 def npy(file: Context) -> bool:

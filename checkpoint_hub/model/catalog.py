@@ -26,7 +26,7 @@ class Details:
     name: str = "<memory>"
     format: str = ""
     files: list[str] = field(default_factory=list)
-    #: The first of those, from any working directory.
+    #: `Folder.home` of the first of those.
     home: str = ""
     metadata: dict[str, Any] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -62,7 +62,7 @@ class Catalog(Details):
     def skip_rest(self, size: int) -> None:
         """List the bytes, if any, that follow the first of several things saved to one file."""
         if size:
-            self.skip("<rest of the file>", f"{size:,} bytes follow the first object that was saved")
+            self.skip("<rest of the file>", f"{size:,} bytes follow what was read")
 
     def note(self, name: str, value: Any) -> None:
         """List a value that is no tensor."""

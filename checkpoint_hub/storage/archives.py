@@ -1,6 +1,7 @@
 """Zip, tar and gzip files as folders. Members are read in place or from a nameless copy, never written by name."""
 
 import io
+import posixpath
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -81,6 +82,7 @@ def tar_folder(blob: Blob, access: Access) -> Folder:
     import tarfile
 
     members: dict[str, Callable[[], Blob]] = {}
+    links: dict[str, str] = {}
     file = io.BufferedReader(BlobFile(blob), blob.profile.read_ahead)
     with parsing(blob.name, "its tar headers"), tarfile.open(fileobj=file, mode="r:") as archive:
         for count, member in enumerate(archive, 1):
@@ -90,10 +92,15 @@ def tar_folder(blob: Blob, access: Access) -> Folder:
                 members[member.name] = partial(SliceBlob, blob, member.offset_data, member.size, name)
             elif member.islnk() and member.linkname in members:
                 members[member.name] = members[member.linkname]
+            elif member.issym():
+                links[member.name] = posixpath.join(posixpath.dirname(member.name), member.linkname)
         # tarfile stops without a word at a damaged header or a cut; a whole archive ends in a block of zeros.
         file.seek(archive.offset)
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise corrupt(blob.name, "a tar header is unreadable, or the archive is cut short")
+    # A link leads only to another member, as in a packed Hugging Face cache.
+    files = {inside(name): opener for name, opener in members.items()}
+    members |= {name: files[path] for name, to in links.items() if (path := inside(to)) and path in files}
     return _ArchiveFolder(blob, members)
 
 

@@ -62,10 +62,8 @@ class Blob(ABC):
         """`name` for programs: a local file's has no escapes."""
         return self.name
 
-    @property
-    def home(self) -> str:
-        """`path`, from any working directory."""
-        return self.path
+    def pin(self) -> None:  # noqa: B027
+        """Fix which version this is now, where that costs no request. A missing file is reported when it is used."""
 
     @property
     def stored_size(self) -> int:

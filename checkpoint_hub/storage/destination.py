@@ -1,5 +1,6 @@
 """A Destination is a folder in which each file appears whole or not at all."""
 
+import io
 import os
 import posixpath
 import re
@@ -71,8 +72,9 @@ class Destination(ABC):
     def has_file(self, name: str) -> bool:
         return self.exists(name)
 
+    @abstractmethod
     def is_same(self, name: str, home: str) -> bool:
-        return self.shown(name) == home
+        """Whether removing `name` would take away the file whose `Folder.home` this is."""
 
     def put(self, name: str, data: bytes) -> None:
         with self.create(name) as sink:
@@ -105,6 +107,9 @@ def destination_of(url: str | os.PathLike[str], options: Mapping[str, Any] | Non
 @contextmanager
 def file_object_sink(file: IO[bytes]) -> Iterator[Sink]:
     """The caller's own file, which nothing can make atomic."""
+
+    if isinstance(file, io.TextIOBase) or getattr(file, "closed", False):
+        raise OptionError("The file object is closed, or is open as text. Open it with mode 'wb'.")
 
     def emit(data: memoryview) -> None:
         with os_errors("<file object>"):

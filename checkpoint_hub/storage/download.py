@@ -5,7 +5,9 @@ import re
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple
 
 from checkpoint_hub.storage.blob import MIB, PIECE, Blob
 from checkpoint_hub.storage.checksums import updater
@@ -15,17 +17,29 @@ from checkpoint_hub.storage.progress import Progress
 _PART = 8 * MIB
 
 
+class Wanted(NamedTuple):
+    blob: Blob
+    #: Its `Folder.home`.
+    home: str
+
+    def version(self) -> str:
+        """Differs between files and between versions of one; empty where the store marks no versions."""
+        size, validator = self.blob.size, self.blob.revalidate()[1]
+        # A server's validator may be no more than a time, which two files can share.
+        home = os.path.realpath(self.home) if os.path.isabs(self.home) else self.home
+        return validator and sha256(f"{home} {size} {validator}".encode(errors="replace")).hexdigest()
+
+
 class _Copy:
     """A journal beside the file lists its finished parts, with checksums in case the machine went down."""
 
-    def __init__(self, blob: Blob, path: Path, journal: Path) -> None:
-        self.blob, self._path, self._journal, self._lock = blob, path, journal, threading.Lock()
-        size, validator = blob.size, blob.revalidate()[1]
-        header, lines = f"{size} {validator!a}", []
+    def __init__(self, wanted: Wanted, path: Path, journal: Path) -> None:
+        self.blob, self._path, self._journal, self._lock = wanted.blob, path, journal, threading.Lock()
+        size, header, lines = self.blob.size, wanted.version(), []
         with suppress(OSError):
             lines = journal.read_text(errors="replace").split("\n")
         # With no validator, there is no telling whether earlier parts are of this version.
-        if not (validator and lines[:1] == [header] and path.exists()):
+        if not (header and lines[:1] == [header] and path.exists()):
             lines = []
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)
@@ -66,14 +80,14 @@ class _Copy:
             os.fsync(file.fileno())
 
 
-def copy_blobs(blobs: Mapping[Path, Blob], journals: Path, show_progress: bool | None) -> None:
+def copy_blobs(files: Mapping[Path, Wanted], journals: Path, show_progress: bool | None) -> None:
     """Write each blob to its path. `journals` is a folder that keeps track from one attempt to the next."""
     journals.mkdir(parents=True, exist_ok=True)
     copies = [
-        _Copy(blob, path, journals / f"{updater('crc32')(os.fsencode(path), 0):08x}") for path, blob in blobs.items()
+        _Copy(file, path, journals / f"{updater('crc32')(os.fsencode(path), 0):08x}") for path, file in files.items()
     ]
     parts = [(copy, start) for copy in copies for start in copy.missing]
-    streams = max((blob.profile.streams for blob in blobs.values()), default=1)
+    streams = max((copy.blob.profile.streams for copy in copies), default=1)
     with Progress(show_progress, "download", lambda: sum(copy.length(start) for copy, start in parts)) as progress:
         run_all(lambda part: part[0].fetch(part[1], progress), parts, streams)
     run_all(_Copy.finish, copies, streams)

@@ -161,6 +161,9 @@ class FsspecFolder(Folder):
         full, name = self._locate(path)
         return cached(_FsspecBlob(self, full, name), self._key(full), self.access)
 
+    def home(self, path: str) -> str:
+        return str(self.system.unstrip_protocol(self._locate(path)[0]))
+
     def entries(self, path: str) -> list[str] | None:
         full, name = self._locate(path)
 

@@ -24,6 +24,10 @@ class Folder(ABC):
     def entries(self, path: str) -> list[str] | None:
         """The names directly in `path`, those of folders ending in `/`; None if it cannot be listed."""
 
+    def home(self, path: str) -> str:
+        """What tells the file from any other, however the caller spelled it. Not for showing: it may hold a token."""
+        return self.blob(path).path
+
     def escapes(self, path: str, beside: str) -> bool:
         """Whether a link leads `path` out of the folder of the file `beside`."""
         return False

@@ -42,6 +42,11 @@ _OPTIONS: dict[str, tuple[type | UnionType, str]] = {
     "trust_env": (bool, "True or False"),
 }
 _MOST_REDIRECTS = 10
+#: The fields of signed links to S3, CloudFront, Cloud Storage and Azure. A renewed link is to the same file.
+_SIGNATURE = re.compile(
+    r"(x-amz-.*|x-goog-.*|awsaccesskeyid|googleaccessid|signature|expires|policy|key-pair-id|sig|s[etpv]|sk[et])=",
+    re.IGNORECASE,
+)
 
 
 def _failure(error: Exception, name: str) -> Exception:
@@ -253,6 +258,11 @@ class HttpFolder(Folder):
     def blob(self, path: str) -> Blob:
         url = self._url(path)
         return cached(self._client.blob(url, printable(redacted(url))), url, self._client.access)
+
+    def home(self, path: str) -> str:
+        url = urlsplit(self._url(path))
+        query = "&".join(field for field in url.query.split("&") if not _SIGNATURE.match(field))
+        return url._replace(netloc=_origin(url)[1], query=query, fragment="").geturl()
 
     def entries(self, path: str) -> list[str] | None:
         url = self._url(f"{path}/" if path else "")

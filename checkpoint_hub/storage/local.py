@@ -10,7 +10,14 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import IO, Any
 
-from checkpoint_hub.model.errors import CheckpointNotFoundError, OptionError, changed, closed, from_os_error
+from checkpoint_hub.model.errors import (
+    CheckpointNotFoundError,
+    OptionError,
+    StorageError,
+    changed,
+    closed,
+    from_os_error,
+)
 from checkpoint_hub.model.text import printable
 from checkpoint_hub.storage.access import Access
 from checkpoint_hub.storage.blob import LOCAL, Blob, Fill, filler
@@ -61,9 +68,9 @@ class LocalBlob(Blob):
     def path(self) -> str:
         return self._path
 
-    @property
-    def home(self) -> str:
-        return self._source if isinstance(self._source, str) else self._path
+    def pin(self) -> None:
+        with suppress(StorageError):
+            self.revalidate()
 
     @contextmanager
     def _descriptor(self) -> Iterator[int]:
@@ -225,6 +232,9 @@ class LocalFolder(Folder):
     def blob(self, path: str) -> Blob:
         name = os.path.join(self._shown, path) or "."
         return self._access.own(LocalBlob(self._path(path), self._access, name))
+
+    def home(self, path: str) -> str:
+        return self._path(path)
 
     def entries(self, path: str) -> list[str] | None:
         with suppress(OSError), os.scandir(self._path(path)) as found:

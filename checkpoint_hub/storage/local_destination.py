@@ -82,7 +82,9 @@ class LocalDestination(Destination):
         return self.exists(name) and not os.path.isdir(self._path(name))
 
     def is_same(self, name: str, home: str) -> bool:
-        return os.path.realpath(self._path(name)) == os.path.realpath(home)
+        # `name` may be a link of its own to the same file, as in another snapshot of the Hugging Face cache.
+        folder, base = os.path.split(home)
+        return self._path(name) in (os.path.join(os.path.realpath(folder), base), os.path.realpath(home))
 
     @contextmanager
     def _replacing(self, name: str) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Writing to any store that fsspec reaches."""
 
 import posixpath
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -30,7 +31,9 @@ class StoreDestination(Destination):
         self._options = {key: value for key, value in own.items() if key not in ours}
 
     def address(self, name: str) -> str:
-        folder = redacted(self._url)
+        # In an object's key, `?` and `#` are characters like any other.
+        is_plain = self._scheme in (*_COMMITTING, "memory") and not re.search(r"://[^/]*:[^/]*@", self._url)
+        folder = self._url if is_plain else redacted(self._url)
         return folder + name if folder.endswith("/") else f"{folder}/{name}"
 
     @contextmanager
@@ -46,6 +49,10 @@ class StoreDestination(Destination):
             entries = system.ls(folder, detail=True)
             return {posixpath.basename(entry["name"]) for entry in entries if entry["type"] != "directory"}
         return set()
+
+    def is_same(self, name: str, home: str) -> bool:
+        with self._at(name) as (system, path):
+            return bool(system.unstrip_protocol(path) == home)
 
     @contextmanager
     def create(self, name: str) -> Iterator[Sink]:

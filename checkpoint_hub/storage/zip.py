@@ -28,7 +28,7 @@ _LOCATOR = struct.Struct("<4s4xQ4x")
 _EXTRA_FIELD = struct.Struct("<HH")
 OVERFLOW = 0xFFFFFFFF
 STORED, _DEFLATED = 0, 8
-_ENCRYPTED = 1
+_ENCRYPTED, HAS_DESCRIPTOR = 1, 8
 _USUAL_EXTRA = 64
 #: Short, because the inflater copies whatever input a read leaves over.
 _PACKED_PIECE = PIECE // 4

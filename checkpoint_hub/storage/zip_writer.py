@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterable
 
 from checkpoint_hub.storage.sink import Bytes, Sink
-from checkpoint_hub.storage.zip import END_MAGIC, LOCAL_MAGIC, OVERFLOW
+from checkpoint_hub.storage.zip import END_MAGIC, HAS_DESCRIPTOR, LOCAL_MAGIC, OVERFLOW
 
 ALIGNMENT = 64
 LONGEST_NAME = 0xFFFF
@@ -20,7 +20,7 @@ _END64 = struct.Struct("<4sQHH8xQQQQ")
 _LOCATOR = struct.Struct("<4s4xQI")
 _END = struct.Struct("<4s4xHHII2x")
 _PADDING = struct.Struct("<2sH")
-_UTF8, _HAS_DESCRIPTOR = 0x800, 0x8
+_UTF8 = 0x800
 _VERSION, _VERSION64 = 20, 45
 _FIRST_OF_1980 = 0x21
 
@@ -40,12 +40,12 @@ class ZipWriter:
     def add(self, name: str, pieces: Iterable[Bytes], size: int) -> None:
         sink, offset, encoded = self._sink, self._sink.position, name.encode()
         zip64 = _zip64_field(size, offset)
-        version, flags = _VERSION64 if zip64 else _VERSION, _UTF8 | _HAS_DESCRIPTOR * bool(size or zip64)
+        version, flags = _VERSION64 if zip64 else _VERSION, _UTF8 | HAS_DESCRIPTOR * bool(size or zip64)
         padding = -(offset + _LOCAL.size + len(encoded) + len(zip64) + _PADDING.size) % ALIGNMENT
         extra = zip64 + _PADDING.pack(b"FB", padding) + b"Z" * padding
         sink.write(_LOCAL.pack(LOCAL_MAGIC, version, flags, _FIRST_OF_1980, len(encoded), len(extra)) + encoded + extra)
         crc = sink.write_summed(pieces, "crc32")
-        if flags & _HAS_DESCRIPTOR:
+        if flags & HAS_DESCRIPTOR:
             sink.write((_DESCRIPTOR64 if zip64 else _DESCRIPTOR).pack(b"PK\7\x08", crc, size, size))
         size, offset = min(size, OVERFLOW), min(offset, OVERFLOW)
         fields = version, version, flags, _FIRST_OF_1980, crc, size, size, len(encoded), len(zip64), offset

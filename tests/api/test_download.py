@@ -2,11 +2,12 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import checkpoint_hub as ch
 from tests.support.corpus import ROOT, Case
-from tests.support.files import assert_equal, flipped, random_tensors, torch_bytes, written
+from tests.support.files import assert_equal, flipped, random_tensors, safetensors_bytes, torch_bytes, written
 from tests.support.servers import FaultServer
 
 TENSORS = random_tensors(count=12)
@@ -97,3 +98,45 @@ def test_the_command_replaces_only_with_force(server, tmp_path, cli):
     assert "--force" in cli("download", f"{server.url}/model.pt", mine.parent, status=2).output
     assert mine.read_bytes() == b"mine"
     assert Path(cli("download", f"{server.url}/model.pt", mine.parent, "--force").output.strip()).read_bytes() == DATA
+
+
+def _same_time(exchange):
+    exchange.headers["ETag"] = '"one time, one size"'
+
+
+@pytest.mark.parametrize(("second", "resumes"), [("model?rev=2&sig=a", False), ("model?rev=1&sig=b", True)])
+def test_only_the_same_file_is_resumed(server, tmp_path, second, resumes):
+    old, new = (safetensors_bytes({"w": np.full(6 << 20, value, "f4")}) for value in (1, 1 if resumes else 2))
+    written(tmp_path / "model", old)
+    server.fault = lambda exchange: exchange.refuse(403) if exchange.start == 2 << 23 else _same_time(exchange)
+    with pytest.raises(ch.AccessDeniedError):
+        ch.download(f"{server.url}/model?rev=1&sig=a", tmp_path / "out")
+    written(tmp_path / "model", new)
+    server.fault = _same_time
+    server.log.clear()
+    assert ch.download(f"{server.url}/{second}", tmp_path / "out").read_bytes() == new
+    assert (server.bytes_sent < len(new)) == resumes
+
+
+def test_another_file_of_the_same_size_and_time_is_not_current(tmp_path):
+    for seed in range(2):
+        path = written(tmp_path / f"step{seed}", safetensors_bytes(random_tensors(seed)))
+        os.utime(path, (0, 0))
+        (tmp_path / "latest").unlink(missing_ok=True)
+        (tmp_path / "latest").symlink_to(path)
+        assert ch.download(tmp_path / "latest", tmp_path / "out").read_bytes() == path.read_bytes()
+
+
+def test_what_is_there_already(tmp_path):
+    (tmp_path / "out").mkdir()
+    source, old = written(tmp_path / "model.pt", DATA), tmp_path / "out/model.pt"
+    for data in (b"short", flipped(DATA, 5000)):
+        written(old, data).chmod(0o600)
+        with pytest.raises(ch.CheckpointExistsError):
+            ch.download(source, old.parent, overwrite=False)
+        assert os.listdir(old.parent) == ["model.pt"]
+    assert ch.download(source, old.parent, [Path("model.pt")]).stat().st_mode & 0o777 == 0o600
+    inode = source.stat().st_ino
+    assert ch.download(source, tmp_path).stat().st_ino == inode
+    with pytest.raises(ch.OptionError, match="is a file"):
+        ch.download(source, old)

@@ -2,6 +2,7 @@ import io
 import json
 import tracemalloc
 import zipfile
+from concurrent.futures import ProcessPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -325,3 +326,57 @@ def test_saving_from_memory_copies_no_tensor(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1 << 20
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ("s3://bucket/run#1", "s3://bucket/run#1"),
+        ("s3a://bucket/alias", "s3://bucket/alias"),
+        ("memory://a?b", "memory:///a?b"),
+    ],
+)
+def test_a_source_on_a_store_is_known_by_any_spelling(s3_options, source, target):
+    options = {"storage_options": s3_options if source.startswith("s3") else {}}
+    index = ch.save(weights(), f"{source}/", max_shard_size=300, **options).url
+    single = ch.convert(source, f"{target}/model.safetensors", select="layer0*", **options).url
+    assert len(ch.load(single, **options)) < len(ch.load(index, **options)) == len(weights())
+
+
+def test_a_snapshot_that_shares_its_files_with_the_source_is_replaced(tmp_path):
+    ch.save(weights(), f"{tmp_path}/blobs/", max_shard_size=300)
+    for snapshot in "ab":
+        (tmp_path / snapshot).mkdir()
+        for file in (tmp_path / "blobs").iterdir():
+            (tmp_path / snapshot / file.name).symlink_to(file)
+    ch.convert(tmp_path / "a", tmp_path / "b/model.safetensors")
+    assert [file.name for file in (tmp_path / "b").iterdir()] == ["model.safetensors"]
+    assert stored(tmp_path / "a") == summaries(weights())
+
+
+def test_a_bundle_in_a_folder_leaves_a_file_of_its_usual_name(tmp_path):
+    ch.save(weights(), tmp_path / "model.ckpt", "torch")
+    ch.convert(tmp_path / "model.ckpt", tmp_path, "tf-bundle", select="layer0*")
+    assert stored(tmp_path / "model.ckpt") == summaries(weights())
+
+
+def test_shards_that_workers_wrote_elsewhere_replace_nothing():
+    ch.save(weights(), "memory://unshared/", max_shard_size=300)
+    with ProcessPoolExecutor(1) as pool, pytest.raises(ch.OptionError, match="cannot see"):
+        ch.save(weights(), "memory://unshared/", max_shard_size=1, executor=pool)
+    assert stored("memory://unshared") == summaries(weights())
+
+
+def test_a_file_object_that_cannot_take_bytes():
+    closed = io.BytesIO()
+    closed.close()
+    for file in (io.StringIO(), closed):
+        with pytest.raises(ch.OptionError, match="'wb'"):
+            ch.save(weights(), file, "npz")
+
+
+def test_a_bundle_that_is_replaced_after_open_stays_as_it_was(tmp_path):
+    ch.save(weights(), tmp_path / "run.index", max_shard_size=300)
+    with ch.open(tmp_path / "run") as checkpoint:
+        ch.save({name: array * 0 for name, array in weights().items()}, tmp_path / "run.index", max_shard_size=300)
+        assert summaries(checkpoint.load()) == summaries(weights())

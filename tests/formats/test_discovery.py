@@ -272,3 +272,33 @@ def test_plugins_are_found_by_entry_point(tmp_path):
         subprocess.check_output([sys.executable, "-m", "checkpoint_hub", "ls", "--json", path], env=environment)
     )
     assert (listing["format"], listing["tensors"][0]["shape"]) == ("idx", [2])
+
+
+def test_a_paddle_file_with_the_suffix_of_torchs_chunks(tmp_path):
+    assert list(ch.open(written(tmp_path / "0_0.distcp", pickle.dumps({"w": np.ones(2)})))) == ["w"]
+
+
+def test_a_shard_index_may_name_containers_and_its_shards_may_disagree(tmp_path):
+    written(tmp_path / "1.bin", pickle.dumps({"w": np.ones(2), "extra": {"scale": np.ones(1)}, "step": 1, "lr": 0.1}))
+    written(tmp_path / "2.bin", pickle.dumps({"v": np.ones(2), "step": 2, "lr": 0.1}))
+    index = tmp_path / "model.index.json"
+    index.write_text(json.dumps({"weight_map": {"w": "1.bin", "extra": "1.bin", "v": "2.bin"}}))
+    with ch.open(index) as checkpoint:
+        assert (set(checkpoint), checkpoint.metadata) == (
+            {"w", "v", "extra.scale"},
+            {"step": 1, "lr": 0.1, "step#2": 2},
+        )
+    index.write_text(json.dumps({"weight_map": {"ext": "1.bin"}}))
+    with pytest.raises(ch.CorruptCheckpointError, match="no such tensor"):
+        ch.open(index)
+
+
+def test_a_link_in_a_tar_leads_only_to_another_member(tmp_path):
+    (tmp_path / "repo/snapshot").mkdir(parents=True)
+    written(tmp_path / "repo/blob", pickle.dumps({"w": np.ones(2)}))
+    (tmp_path / "repo/snapshot/inner").symlink_to("../blob")
+    (tmp_path / "repo/snapshot/outer").symlink_to(tmp_path / "repo/blob")
+    archive = shutil.make_archive(tmp_path / "packed", "tar", tmp_path / "repo")
+    assert list(ch.open(f"tar://snapshot/inner::{archive}")) == ["w"]
+    with pytest.raises(ch.CheckpointNotFoundError):
+        ch.open(f"tar://snapshot/outer::{archive}")

@@ -165,3 +165,17 @@ def test_a_cut_file_is_damaged(tmp_path):
     os.truncate(tmp_path / "model.h5", 5000)
     with pytest.raises(ch.CorruptCheckpointError, match="truncated"):
         ch.open(tmp_path / "model.h5")
+
+
+@pytest.mark.parametrize("style", [{}, {"track_order": True}, {"libver": "latest"}])
+def test_a_large_remote_group_of_each_style(server, tmp_path, style):
+    """Each request fails in turn, wherever HDF5 then is."""
+    names = [f"w{at}" for at in range(20)]
+    with h5py.File(tmp_path / "model.h5", "w", **style) as file:
+        file.update(dict.fromkeys(names, np.ones(20_000, "f4")))
+    assert list(ch.open(f"{server.url}/model.h5")) == sorted(names)
+    for failing in range(len(server.log)):
+        server.log.clear()
+        server.fault = lambda exchange, failing=failing: exchange.number >= failing and exchange.refuse(403)
+        with pytest.raises(ch.AccessDeniedError):
+            ch.open(f"{server.url}/model.h5")

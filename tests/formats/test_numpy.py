@@ -7,6 +7,7 @@ import enum
 import io
 import pathlib
 import pickle
+import zipfile
 
 import ml_dtypes
 import numpy as np
@@ -113,8 +114,16 @@ def test_arrays_saved_one_after_another(tmp_path):
     assert_equal(ch.load(tmp_path / "all.npy"), dict(zip(names, NATIVE.values(), strict=True)))
     with open(tmp_path / "all.npy", "ab") as file:
         file.write(b"stray bytes")
-    with pytest.raises(ch.CorruptCheckpointError):
-        ch.open(tmp_path / "all.npy")
+    assert ch.open(tmp_path / "all.npy").skipped == {"<rest of the file>": "11 bytes follow what was read"}
+
+
+def test_an_npz_with_a_note_added(tmp_path):
+    np.savez(tmp_path / "model.npz", **ARRAYS)
+    with zipfile.ZipFile(tmp_path / "model.npz", "a") as archive:
+        archive.writestr("about.json", "{}")
+    with ch.open(tmp_path / "model.npz") as checkpoint:
+        assert_equal(checkpoint.load(), NATIVE)
+        assert list(checkpoint.skipped) == ["about.json"]
 
 
 def test_a_pickled_masked_array():

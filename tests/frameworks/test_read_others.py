@@ -121,13 +121,14 @@ def test_joblib(tmp_path, options):
         "narrow": PLAIN["float32"].astype(ml_dtypes.bfloat16),
     }
     others = {"table": np.zeros(3, "i4,f8"), "dates": np.zeros(2, "M8[D]"), "labels": np.array(["a", 1], object)}
+    others["text"] = np.array(["a"], "T")
     joblib.dump(others | arrays | {"words": np.array(["é", "abc"]), "epoch": 3}, tmp_path / "model", **options)
     with ch.open(tmp_path / "model") as checkpoint:
         found = checkpoint.load()
         assert found.pop("words").tolist() == ["é".encode(), b"abc"]
         assert_equal(found, arrays)
         assert list(checkpoint.skipped) == ["table", "dates"]
-        assert checkpoint.metadata == {"labels.0": "a", "labels.1": 1, "epoch": 3}
+        assert checkpoint.metadata == {"labels.0": "a", "labels.1": 1, "text.0": "a", "epoch": 3}
 
 
 def test_onnx_values_outside_the_main_graph(tmp_path):

@@ -1,8 +1,10 @@
 """What torch saves besides plain state dicts: nothing that it would restore may go missing without a word."""
 
 import io
+import struct
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -59,6 +61,34 @@ def test_a_whole_quantised_module():
     name = "0._packed_params._packed_params"
     weight, bias = model.state_dict()[name]
     assert_same(ch.open(saved(model)).dequantize().load(), {f"{name}.0": weight.dequantize(), f"{name}.1": bias})
+
+
+def test_a_whole_quantised_convolution_and_lstm():
+    convolution = torch.ao.nn.quantized.Conv2d(2, 3, 1)
+    convolution.set_weight_bias(torch.quantize_per_tensor(torch.randn(3, 2, 1, 1), 0.1, 0, torch.qint8), torch.ones(3))
+    expected = {"weight": convolution.weight().dequantize(), "bias": convolution.bias()}
+    assert_same(ch.open(saved(convolution)).dequantize().load(), expected)
+    recurrent = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.LSTM(4, 4)))
+    assert list(ch.open(saved(recurrent))) == list(ch.open(saved(recurrent.state_dict()))) != []
+
+
+def test_an_attribute_takes_no_entrys_name():
+    state = {"w": torch.ones(2), "w.scale": torch.ones(3)}
+    state["w"].scale = torch.ones(1)
+    assert_same(ch.load(saved(state)), state)
+    assert list(ch.open(saved(state)).skipped) == ["w.scale#2"]
+
+
+def test_a_zip_that_another_tool_has_rewritten():
+    """Like Info-ZIP's `zip`, this drops the descriptors and keeps the padding."""
+    state, rewritten = {f"w{at}": torch.rand(100 + at % 3 * 4) for at in range(40)}, io.BytesIO()
+    with zipfile.ZipFile(original := saved(state)) as source, zipfile.ZipFile(rewritten, "w") as target:
+        for member in source.infolist():
+            data, header = source.read(member), original.getvalue()[member.header_offset :]
+            name_length, extra_length = struct.unpack_from("<HH", header, 26)
+            member.extra = header[30 + name_length :][:extra_length]
+            target.writestr(member, data)
+    assert_same(ch.load(rewritten), state)
 
 
 def test_float4_is_what_it_is_in_safetensors():

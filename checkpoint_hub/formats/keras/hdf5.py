@@ -47,15 +47,16 @@ class Hdf5:
             # Faster, but gives no reason for a refusal. The usual driver would share a file that the caller has open.
             with suppress(OSError):
                 return self._h5py.File(path, "r", driver="stdio", locking=False)
-        if self._file.blob.waiting_threads > 1:
-            self._index.scout(self._h5py, self._file.limits.max_depth)
         return self._h5py.File(self._index, "r")
 
     def list_into(self, catalog: Catalog) -> None:
         # h5py's word for damage is OSError, which the blob would take for a failure of the disk.
         with self._file.blob.pathname() as name, parsing(self._file.name, "its HDF5 index"), self._open(name) as root:
+            top = self._h5py.h5o.get_info(root.id).addr
+            if self._file.blob.waiting_threads > 1:
+                self._index.fetch_tree(top, root.userblock_size, self._file.limits.max_index_bytes)
             catalog.metadata |= {key: _plain(value) for key, value in root.attrs.items()}
-            seen: dict[int, Location | NoArray] = {self._h5py.h5o.get_info(root.id).addr: _again("/")}
+            seen: dict[int, Location | NoArray] = {top: _again("/")}
             # Closed at once, since HDF5 crashes at exit over settings that still hold a Python object.
             with closing(_dead_end(self._h5py)) as link_settings:
                 for path, found in self._walk(root.id, "", seen, link_settings):
@@ -71,8 +72,9 @@ class Hdf5:
         h5py, file = self._h5py, self._file
         file.limits.check("max_depth", prefix.count("/"), file.name, "the depth of its groups")
         links: list[tuple[bytes, int, int]] = []
-        group.links.iterate(lambda name, link: links.append((name, link.type, link.u)), info=True)
-        for name, kind, address in links:
+        # Asked to sort them, HDF5 1.14 crashes if a read fails on the way.
+        group.links.iterate(lambda name, to: links.append((name, to.type, to.u)), info=True, order=h5py.h5.ITER_NATIVE)
+        for name, kind, address in sorted(links):
             path = prefix + name.decode(errors="surrogateescape")
             if kind != h5py.h5l.TYPE_HARD:
                 yield path, NoArray("it is a link to another name or file, which is not followed")

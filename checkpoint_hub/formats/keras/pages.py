@@ -1,24 +1,36 @@
 """A blob as a file for HDF5, which makes many small reads, one at a time, and comes back to the same places."""
 
+import re
+import struct
 from collections.abc import Iterable
-from typing import Any
 
-from checkpoint_hub.model.errors import CheckpointError
 from checkpoint_hub.storage.blob import Blob, BlobFile
 
-#: Each try at an object starts from its beginning, so a large group soon waits for its pages instead.
-_MOST_TRIES = 8
+#: As much of a structure as holds its addresses.
+_LONGEST_NODE = 544
+#: In an object's header: a group's B-tree and heap, or where the header goes on.
+_MESSAGE = re.compile(rb"\x11\0\x10\0.\0\0\0(.{8})(.{8})|\x10\0\x10\0.\0\0\0(.{8})", re.DOTALL)
+#: By signature: where the first address is, and the step to the next.
+_LISTS = {b"TREE\0": (32, 16), b"SNOD\1": (16, 40)}
+_COUNT = struct.Struct("<6xH")
 
 
-class _NotYet(Exception):
-    pass
+def _addresses_in(node: bytes) -> list[int]:
+    """Where a structure of HDF5's default format leads. A wrong guess costs a request, and nothing else."""
+    if node.startswith(b"HEAP"):
+        fields = [node[24:32]]
+    elif node[:5] in _LISTS and len(node) > _COUNT.size:
+        first, step = _LISTS[node[:5]]
+        fields = [node[at : at + 8] for at in range(first, len(node) - 7, step)[: _COUNT.unpack_from(node)[0]]]
+    else:
+        fields = [field for message in _MESSAGE.findall(node) for field in message if field]
+    return [int.from_bytes(field, "little") for field in fields]
 
 
 class Pages(BlobFile):
     def __init__(self, blob: Blob, known: dict[int, bytes] | None = None) -> None:
         super().__init__(blob)
         self._size, self._pages = blob.profile.read_ahead, known or {}
-        self._waits, self._missed = True, set[int]()
 
     def copy(self) -> Pages:
         """Starts with the pages that this one has, and keeps further ones to itself."""
@@ -33,46 +45,21 @@ class Pages(BlobFile):
             return super().fetch(offset, size)
         at = offset % self._size
         if (start := offset - at) not in self._pages:
-            if not self._waits:
-                self._missed.add(start)
-                raise _NotYet
             self._load([start])
         data = self._pages[start][at : at + size]
         return data if len(data) == size else data + self.fetch(offset + len(data), size - len(data))
 
-    def scout(self, h5py: Any, max_depth: int) -> None:
-        """Fetch what listing will read, in few round trips.
+    def fetch_tree(self, root: int, base: int, most_bytes: int) -> None:
+        """Fetch the groups below `root` a level at a time, where HDF5 would make a round trip for each piece.
 
-        Only the pages are kept, so no result rests on how HDF5 recovers from a failed read.
+        Failing its reads to learn what it wants would need no knowledge of the format, but that crashes it.
         """
-        try:
-            with h5py.File(self, "r") as root:
-                self._walk_ahead(h5py, root.id, max_depth)
-        except CheckpointError:
-            raise
-        except Exception:
-            return  # Listing meets the same damage, and words it.
-
-    def _walk_ahead(self, h5py: Any, root: Any, max_depth: int) -> None:
-        """An object whose page is missing is put off, and all such pages are then fetched at once."""
-        ready, seen = [(root, b".", 0, 0)], set[int]()
-
-        def found(name: bytes, link: Any) -> None:
-            if link.type == h5py.h5l.TYPE_HARD and link.u not in seen and depth < max_depth:
-                seen.add(link.u)
-                ready.append((item, name, depth + 1, 0))
-
-        while ready:
-            later = []
-            while ready:
-                group, name, depth, tries = ready.pop()
-                self._waits = tries >= _MOST_TRIES
-                try:
-                    if type(item := h5py.h5o.open(group, name)) is h5py.h5g.GroupID:
-                        item.links.iterate(found, info=True)
-                except _NotYet:
-                    later.append((group, name, depth, tries + 1))
-                finally:
-                    self._waits = True
-            self._load(self._missed)
-            ready, self._missed = later, set()
+        level, seen = {base + root}, set[int]()
+        while level := {at for at in level - seen if at < self.blob.size}:
+            seen |= level
+            nodes = [(at, min(_LONGEST_NODE, self.blob.size - at)) for at in level]
+            starts = {end - end % self._size for at, size in nodes for end in (at, at + size - 1)}
+            if (len(self._pages) + len(starts)) * self._size > most_bytes:
+                return
+            self._load(starts)
+            level = {base + address for node in nodes for address in _addresses_in(self.fetch(*node))}

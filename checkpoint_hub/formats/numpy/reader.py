@@ -62,6 +62,9 @@ def _describe_npy(file: Context) -> Catalog:
     while left := file.size - cursor.position:
         cursor.ensure(_USUAL_HEADER)
         start = cursor.data[cursor.at : cursor.at + _USUAL_HEADER]
+        if not start.startswith(MAGIC):
+            catalog.skip_rest(left)
+            break
         try:
             header, code, shape, _ = _header(file, file.record(cursor.position, left), start)
             size = len(header) + stored_size(code, shape)
@@ -76,8 +79,8 @@ def _describe_npy(file: Context) -> Catalog:
 def describe(file: Context) -> Catalog:
     if file.head.startswith(MAGIC):
         return _describe_npy(file)
-    names = (name.removesuffix(".npy") for name in file.zip.members)
-    arrays = dict(zip(names, file.zip.peek(list(file.zip.members.values()), _USUAL_HEADER), strict=True))
+    members = {name[:-4]: member for name, member in file.zip.members.items() if name.endswith(".npy")}
+    arrays = dict(zip(members, file.zip.peek(list(members.values()), _USUAL_HEADER), strict=True))
 
     def start_of(array: tuple[Record, bytes]) -> bytes:
         record, known = array
@@ -94,6 +97,10 @@ def describe(file: Context) -> Catalog:
         # Damage to a header could make its array look empty or unreadable.
         if name not in catalog.tensors or 0 in catalog.tensors[name].shape:
             unread.append(raw_bytes(record))
+    for name, member in file.zip.members.items():
+        if not name.endswith(".npy"):
+            file.zip.peek([member], 0)  # Compares its two names, in case damage has made it look like a note.
+            catalog.skip(name, "it is a file in the archive, and no array")
     if unread:
         file.check(unread)
     return catalog

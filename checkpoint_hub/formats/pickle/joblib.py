@@ -22,7 +22,7 @@ def _take_array(wrapper: Call, cursor: Cursor) -> int:
     """Turn the wrapper into its array."""
     about, size = attributes(wrapper), 0
     shape, dtype = as_shape(about["shape"]), about["dtype"]
-    if dtype.state[7] & _HOLDS_OBJECTS:
+    if dtype.state is None or dtype.state[7] & _HOLDS_OBJECTS:
         array = Unpickler(cursor).load()
     else:
         if about.get("numpy_array_alignment_bytes") is not None:

@@ -12,7 +12,7 @@ from checkpoint_hub.formats.signatures import zip_prefix
 from checkpoint_hub.model.catalog import Catalog
 from checkpoint_hub.model.locations import Record
 from checkpoint_hub.storage.blob import MemoryBlob
-from checkpoint_hub.storage.zip import LOCAL_HEADER, OVERFLOW, STORED, Member
+from checkpoint_hub.storage.zip import HAS_DESCRIPTOR, LOCAL_HEADER, OVERFLOW, STORED, Member
 
 #: A local header, and the id and length of the extra field with which torch pads it.
 _FIXED_HEADER = LOCAL_HEADER.size + 4
@@ -79,7 +79,11 @@ class TorchArchive:
             if size >= OVERFLOW or header >= OVERFLOW:
                 start, descriptor = start + 4 + 16 * (size >= OVERFLOW) + 8 * (header >= OVERFLOW), _DESCRIPTOR64
             start += -start % alignment
-            if start + size + descriptor == ends.get(header) and member.method == STORED and size == member.stored_size:
+            # A tool that edits the zip may drop the descriptors and keep the padding, which can add up the same.
+            as_torch_does = (
+                member.method == STORED and size == member.stored_size and (member.flags & HAS_DESCRIPTOR or not size)
+            )
+            if as_torch_does and start + size + descriptor == ends.get(header):
                 records[name] = Record(blob, start, size, member.crc if self._has_crcs else None)
         return records
 

@@ -80,7 +80,13 @@ class PickledObjects(Flattener):
             held.clear()
 
     def add(self, name: str, location: Location) -> None:
-        name = self.catalog.add(name, location)
+        if self.attached and self.catalog.skipped.get(name) == _ON_A_TENSOR:
+            # An entry has the better right to its name.
+            del self.catalog.skipped[name]
+            self.catalog.add(name, location)
+            self.catalog.skip(name, _ON_A_TENSOR)
+        else:
+            name = self.catalog.add(name, location)
         if location in self._rebuilder.quantized:
             self._affine[name] = self._rebuilder.quantized[location]
 
@@ -186,6 +192,8 @@ class PickledObjects(Flattener):
             return location
         if path == "numpy.ma.core._mareconstruct":
             return Children(arrays.masked_parts(call))
+        if path == "torch.ScriptObject":  # Its state, and its class's name.
+            return Children([(..., call.state[0])])
         if path == "jax._src.array._reconstruct_array":
             return self.interpret(Call(*call.args[:3]))
         if path in ("_codecs.encode", "builtins.bytes", "builtins.bytearray") and type(arrays.payload(call)) in (
