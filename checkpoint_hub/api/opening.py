@@ -111,7 +111,7 @@ def _described(found: Found) -> Catalog:
         return registry.describe(found.file, found.backend)
     except CorruptCheckpointError:
         actual = registry.recognise(found.file)
-        if actual is None or found.backend.recognises(found.file):
+        if actual is None or actual.name == found.backend.name:
             raise
     cause = f"{found.file.name} is not in the format {found.backend.name!r}, and looks like {actual.name!r}"
     raise UnknownFormatError(f"{cause}. Leave out format= (--from).")

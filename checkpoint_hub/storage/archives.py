@@ -37,13 +37,19 @@ def open_archive(blob: Blob, access: Access) -> Folder:
 
 
 class _ArchiveFolder(Folder):
-    def __init__(self, archive: Blob, members: dict[str, Callable[[], Blob]]) -> None:
+    def __init__(
+        self, archive: Blob, members: dict[str, Callable[[], Blob]], links: dict[str, str] | None = None
+    ) -> None:
         self._name, self.profile = archive.name, archive.profile
+        # A link leads only to another member. It is not listed, or `latest.pt` would count as a second checkpoint.
+        self._links = {inside(name): inside(to) for name, to in (links or {}).items()}
         # A member that is named as if it lay outside can be listed by nothing and named by nothing.
         self._members = {path: opener for name, opener in members.items() if (path := inside(name.lstrip("/")))}
         self._opened: dict[str, Blob] = {}
 
     def blob(self, path: str) -> Blob:
+        if path not in self._members and (to := self._links.get(path)) and to in self._members:
+            path = to
         if path not in self._members:
             return _Absent(f"{printable(path)} in {self._name}" if path else self._name)
         if path not in self._opened:
@@ -98,10 +104,7 @@ def tar_folder(blob: Blob, access: Access) -> Folder:
         file.seek(archive.offset)
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise corrupt(blob.name, "a tar header is unreadable, or the archive is cut short")
-    # A link leads only to another member, as in a packed Hugging Face cache.
-    files = {inside(name): opener for name, opener in members.items()}
-    members |= {name: files[path] for name, to in links.items() if (path := inside(to)) and path in files}
-    return _ArchiveFolder(blob, members)
+    return _ArchiveFolder(blob, members, links)
 
 
 def zip_folder(archive: ZipArchive, access: Access) -> Folder:

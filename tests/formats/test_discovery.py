@@ -299,6 +299,6 @@ def test_a_link_in_a_tar_leads_only_to_another_member(tmp_path):
     (tmp_path / "repo/snapshot/inner").symlink_to("../blob")
     (tmp_path / "repo/snapshot/outer").symlink_to(tmp_path / "repo/blob")
     archive = shutil.make_archive(tmp_path / "packed", "tar", tmp_path / "repo")
-    assert list(ch.open(f"tar://snapshot/inner::{archive}")) == ["w"]
+    assert list(ch.open(f"tar://snapshot/inner::{archive}")) == list(ch.open(archive)) == ["w"]
     with pytest.raises(ch.CheckpointNotFoundError):
         ch.open(f"tar://snapshot/outer::{archive}")
