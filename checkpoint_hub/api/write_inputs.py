@@ -8,9 +8,7 @@ from checkpoint_hub.api.opening import OpenFiles
 from checkpoint_hub.engine.file_source import FileSource
 from checkpoint_hub.engine.source import TensorSource
 from checkpoint_hub.engine.views import View
-from checkpoint_hub.storage.urls import local_path, scheme_of
-
-_ALIASES = {"s3a": "s3", "gcs": "gs", "abfs": "az", "abfss": "az"}
+from checkpoint_hub.storage.urls import local_path, scheme_of, store_kind
 
 
 def _store_of(url: Any) -> str | None:
@@ -20,9 +18,8 @@ def _store_of(url: Any) -> str | None:
 
 def options_for(source: Any, target: Any, storage_options: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
     """The target's credentials go to no other kind of store, unless they are filed under its name."""
-    store = _store_of(source)
-    kinds = {_ALIASES.get(scheme, scheme) for scheme in (store or "", _store_of(target) or store or "")}
-    is_shared = len(kinds) == 1 or (store or "") in (storage_options or {})
+    store, other = _store_of(source) or "", _store_of(target)
+    is_shared = other is None or store_kind(other) == store_kind(store) or store in (storage_options or {})
     return storage_options if is_shared else None
 
 

@@ -23,17 +23,9 @@ from checkpoint_hub.storage.blob import LOCAL, REMOTE, Blob, Fill, MemoryBlob
 from checkpoint_hub.storage.cache import cached, remembered
 from checkpoint_hub.storage.folder import Folder
 from checkpoint_hub.storage.replies import denial, not_a_file
-from checkpoint_hub.storage.urls import redacted
+from checkpoint_hub.storage.urls import redacted, store_kind
 
-_PACKAGES = {
-    "s3": "s3fs",
-    "s3a": "s3fs",
-    "gs": "gcsfs",
-    "gcs": "gcsfs",
-    "az": "adlfs",
-    "abfs": "adlfs",
-    "abfss": "adlfs",
-}
+_PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "az": "adlfs"}
 #: The attributes in which each package holds connections. fsspec has no call that closes a file system.
 _CLIENTS = {"s3fs": ("_s3",), "gcsfs": ("_session",), "adlfs": ("service_client", "credential")}
 #: What tells apart two stores that have a bucket of the same name.
@@ -90,7 +82,7 @@ def filesystem(url: str, options: dict[str, Any]) -> tuple[Any, str]:
     try:
         fsspec.get_filesystem_class(scheme)
     except ImportError:
-        package = _PACKAGES.get(scheme, f"<fsspec's package for {scheme}>")
+        package = _PACKAGES.get(store_kind(scheme), f"<fsspec's package for {scheme}>")
         raise MissingDependencyError(f"{name} needs another package. Install it: pip install {package}") from None
     except ValueError:
         raise OptionError(f"{name}: fsspec knows no protocol {scheme!r}. Check the URL.") from None

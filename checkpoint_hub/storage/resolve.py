@@ -9,7 +9,7 @@ from checkpoint_hub.model.text import printable
 from checkpoint_hub.storage.access import Access
 from checkpoint_hub.storage.folder import Folder, LoneFile
 from checkpoint_hub.storage.local import LocalFolder, blob_of_file
-from checkpoint_hub.storage.urls import check_host, hub_url, local_path, redacted, scheme_of
+from checkpoint_hub.storage.urls import check_host, hub_url, local_path, redacted, scheme_of, store_kind
 
 type Url = str | os.PathLike[str] | IO[bytes]
 
@@ -79,7 +79,7 @@ def _remote(url: str, access: Access) -> Address:
         return Address(archive, member, f"{link}::{outer.url}", outer.container or outer)
     from checkpoint_hub.storage.filesystems import FsspecFolder
 
-    if scheme in ("s3", "s3a"):
+    if store_kind(scheme) == "s3":
         from checkpoint_hub.storage.s3 import S3Folder
 
         store: FsspecFolder = S3Folder(url, access)

@@ -15,24 +15,24 @@ from checkpoint_hub.model.errors import StorageError
 from checkpoint_hub.storage.destination import Destination, hidden_name
 from checkpoint_hub.storage.filesystems import filesystem, store_errors
 from checkpoint_hub.storage.sink import Sink
-from checkpoint_hub.storage.urls import redacted
+from checkpoint_hub.storage.urls import redacted, store_kind
 
-_AZURE = ("az", "abfs", "abfss")
 #: Here an upload is invisible until it is committed. Elsewhere it goes to a hidden name, and is moved.
-_COMMITTING = ("s3", "s3a", "gs", "gcs", *_AZURE)
+_COMMITTING = ("s3", "gs", "az")
 
 
 class StoreDestination(Destination):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self._url, self._scheme = url, url.partition(":")[0].lower()
-        own = options[self._scheme] if isinstance(options.get(self._scheme), dict) else options
+        scheme = url.partition(":")[0].lower()
+        self._url, self._kind = url, store_kind(scheme)
+        own = options[scheme] if isinstance(options.get(scheme), dict) else options
         # These steer our own range reads. Other packages have a timeout of their own, but s3fs would refuse one.
-        ours = ("retries", "timeout") if self._scheme in ("s3", "s3a") else ("retries",)
+        ours = ("retries", "timeout") if self._kind == "s3" else ("retries",)
         self._options = {key: value for key, value in own.items() if key not in ours}
 
     def address(self, name: str) -> str:
         # In an object's key, `?` and `#` are characters like any other.
-        is_plain = self._scheme in (*_COMMITTING, "memory") and not re.search(r"://[^/]*:[^/]*@", self._url)
+        is_plain = self._kind in (*_COMMITTING, "memory") and not re.search(r"://[^/]*:[^/]*@", self._url)
         folder = self._url if is_plain else redacted(self._url)
         return folder + name if folder.endswith("/") else f"{folder}/{name}"
 
@@ -56,7 +56,7 @@ class StoreDestination(Destination):
 
     @contextmanager
     def create(self, name: str) -> Iterator[Sink]:
-        commits = self._scheme in _COMMITTING
+        commits = self._kind in _COMMITTING
         draft = name if commits else hidden_name(name)
         with self._at(draft) as (system, path):
             if commits:
@@ -107,7 +107,7 @@ class StoreDestination(Destination):
             target = posixpath.join(posixpath.dirname(path), to)
             with suppress(NotImplementedError):
                 system.cp_file(path, target)
-                if self._scheme in _AZURE and (status := _end_of_copy(system, target)) != "success":
+                if self._kind == "az" and (status := _end_of_copy(system, target)) != "success":
                     raise StorageError(f"{self.shown(to)}: the store's copy of it ended as {status!r}. Save it again.")
                 return
             # Some stores serve one transfer at a time, so the file cannot be read while its copy is written.

@@ -5,6 +5,7 @@ import re
 from urllib.parse import unquote, urlsplit
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)(?:://|::(?=[A-Za-z][\w+.-]+(?:://|::)))")
+_ALIASES = {"s3a": "s3", "gcs": "gs", "abfs": "az", "abfss": "az"}
 _HUB_PAGE = re.compile(
     r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/(?P<repo>(?:datasets/|spaces/|kernels/)?[\w.-]+(?:/[\w.-]+)??)"
     r"(?:/(?:blob|blame|resolve|tree|raw)/(?P<revision>[^/?#]+)(?P<path>/[^?#]*)?)?/?(?:[?#].*)?"
@@ -15,6 +16,11 @@ def scheme_of(url: str) -> str | None:
     """The first scheme of a URL or chain; None for a local path, which may hold `::` like any other text."""
     found = _SCHEME.match(url)
     return found[1].lower() if found else None
+
+
+def store_kind(scheme: str) -> str:
+    """One name for a store that goes by several schemes."""
+    return _ALIASES.get(scheme, scheme)
 
 
 def local_path(url: str | os.PathLike[str]) -> str | None:

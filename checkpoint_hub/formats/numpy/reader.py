@@ -1,6 +1,7 @@
 """An .npy file is a header and the elements. An .npz file is a zip of them."""
 
 import re
+from typing import NamedTuple
 
 from checkpoint_hub.formats._common.cursor import Cursor
 from checkpoint_hub.formats._common.numpy_layout import NoArray, fortran_order, numpy_tensor, stored_size
@@ -15,6 +16,13 @@ _USUAL_HEADER = 256
 _DESCRIPTION = re.compile(r"""['"]descr['"]:\s*['"]?(\[|[^'"]*)""")
 _SHAPE = re.compile(r"""['"]shape['"]:\s*\(([\d\sL,]*)\)""")
 _FORTRAN = re.compile(r"""['"]fortran_order['"]:\s*(True|False)""")
+
+
+class _Header(NamedTuple):
+    stored: bytes
+    code: str
+    shape: Shape
+    is_fortran: bool
 
 
 def _field(header: str, pattern: re.Pattern[str]) -> str:
@@ -33,8 +41,7 @@ def _layout(header: str) -> tuple[str, Shape, bool]:
     return code, tuple(map(int, sizes)), _field(header, _FORTRAN) == "True"
 
 
-def _header(file: Context, record: Record, start: bytes) -> tuple[bytes, str, Shape, bool]:
-    """Its bytes, and the layout that it gives."""
+def _header(file: Context, record: Record, start: bytes) -> _Header:
     if not start.startswith(MAGIC):
         raise ValueError("an array has no header")
     text_start = 10 if start[6] == 1 else 12
@@ -45,13 +52,13 @@ def _header(file: Context, record: Record, start: bytes) -> tuple[bytes, str, Sh
     header = start[:end] if end <= len(start) else record.blob.read(record.offset, end)
     code, shape, is_fortran = _layout(header[text_start:].decode("latin-1"))
     file.limits.check("max_rank", len(shape), file.name, "the rank of a tensor")
-    return header, code, shape, is_fortran
+    return _Header(header, code, shape, is_fortran)
 
 
-def _array(file: Context, record: Record, start: bytes) -> Location:
-    header, code, shape, is_fortran = _header(file, record, start)
-    end = len(header)
-    seed = 0 if record.checksum is None else updater(record.algorithm)(header, 0)
+def _array(record: Record, header: _Header) -> Location:
+    stored, code, shape, is_fortran = header
+    end = len(stored)
+    seed = 0 if record.checksum is None else updater(record.algorithm)(stored, 0)
     elements = Record(record.blob, record.offset + end, record.size - end, record.checksum, seed=seed)
     return numpy_tensor(code, shape, fortran_order(shape) if is_fortran else None, elements)
 
@@ -66,9 +73,9 @@ def _describe_npy(file: Context) -> Catalog:
             catalog.skip_rest(left)
             break
         try:
-            header, code, shape, _ = _header(file, file.record(cursor.position, left), start)
-            size = len(header) + stored_size(code, shape)
-            catalog.add("tensor", _array(file, file.record(cursor.skip(size), size), start))
+            header = _header(file, file.record(cursor.position, left), start)
+            size = len(header.stored) + stored_size(header.code, header.shape)
+            catalog.add("tensor", _array(file.record(cursor.skip(size), size), header))
         except NoArray as reason:
             catalog.skip("tensor", f"{reason}, so the file is read no further")
             break
@@ -91,7 +98,7 @@ def describe(file: Context) -> Catalog:
     starts = run_all(start_of, list(arrays.values()), file.blob.waiting_threads)
     for (name, (record, _)), start in zip(arrays.items(), starts, strict=True):
         try:
-            catalog.add(name, _array(file, record, start))
+            catalog.add(name, _array(record, _header(file, record, start)))
         except NoArray as reason:
             catalog.skip(name, str(reason))
         # Damage to a header could make its array look empty or unreadable.

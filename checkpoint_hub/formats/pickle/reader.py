@@ -6,7 +6,7 @@ from typing import Any
 from checkpoint_hub.formats._common.cursor import Cursor
 from checkpoint_hub.formats._common.flatten import Children, Plain
 from checkpoint_hub.formats._common.numpy_layout import NoArray
-from checkpoint_hub.formats._common.pickled.arrays import bytes_record, numpy_function
+from checkpoint_hub.formats._common.pickled.arrays import numpy_function
 from checkpoint_hub.formats._common.pickled.machine import Call, Unpickler
 from checkpoint_hub.formats._common.pickled.objects import Meaning, PickledObjects
 from checkpoint_hub.formats._common.pickled.values import as_dict, as_shape, attributes, short_name
@@ -15,7 +15,6 @@ from checkpoint_hub.formats.backend import Context
 from checkpoint_hub.formats.pickle.joblib import TRAILERS
 from checkpoint_hub.model.catalog import Catalog
 from checkpoint_hub.model.locations import Location
-from checkpoint_hub.storage.blob import SliceBlob
 
 _PADDLE_NAMES, _PADDLE_SPLITS = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
 _MEGENGINE_TENSORS = ("Tensor", "Parameter", "Buffer")
@@ -53,8 +52,7 @@ class _Objects(PickledObjects):
 
     def _keras_model(self, data: Any) -> Iterator[tuple[str, Meaning | NoArray]]:
         """Keras pickles a model as a whole `.keras` file."""
-        record = bytes_record(data, self.file)
-        inner = self.file.describe(self.file.within(SliceBlob(record.blob, record.offset, record.size, self.file.name)))
+        inner = self.embedded(data)
         yield from inner.tensors.items()
         yield from ((name, Plain(value)) for name, value in inner.metadata.items())
         yield from ((name, NoArray(reason)) for name, reason in inner.skipped.items())

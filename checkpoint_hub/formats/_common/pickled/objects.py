@@ -107,6 +107,11 @@ class PickledObjects(Flattener):
             else str(key)
         )
 
+    def embedded(self, data: Any) -> Catalog:
+        """The catalog of a file that the pickle holds as bytes."""
+        record = arrays.bytes_record(data, self.file)
+        return self.file.describe(self.file.within(SliceBlob(record.blob, record.offset, record.size, self.file.name)))
+
     def _storage(self, value: Any) -> Storage:
         if type(value) is Persistent:
             found = self._persistent(value.id)
@@ -115,9 +120,7 @@ class PickledObjects(Flattener):
         elif type(value) is Call and value.path == "torch.storage._load_from_bytes":
             # Plain `pickle.dump` keeps each storage as a small torch file of its own.
             if value not in self._known:
-                record = arrays.bytes_record(value.args[0], self.file)
-                inner = self.file.within(SliceBlob(record.blob, record.offset, record.size, self.file.name))
-                self._known[value] = self.file.describe(inner).tensors["tensor"]
+                self._known[value] = self.embedded(value.args[0]).tensors["tensor"]
             whole = self._known[value]
             assert isinstance(whole, Strided)
             return Storage("", whole.dtype, whole.record, whole.big_endian)
